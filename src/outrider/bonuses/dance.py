@@ -1,0 +1,27 @@
+"""DANCE: difficulty and novelty co-driven exploration."""
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from outrider.bonuses.base import Arrivals, Batch
+from outrider.bonuses.rnd import RND
+
+
+class Dance(RND):
+    """The reward prediction network: RND's predictor ĝ learns g(s′) + ds instead of g(s′).
+
+    So ĝ − g is large on a new state, and settles at the state's mean difficulty ds. The bonus is
+    its root mean square over the k outputs; the paper's ‖ĝ − g‖₂ would settle at √k·ds.
+    """
+
+    def observe(self, arrivals: Arrivals) -> NDArray:
+        """ds: the user's signal, or the step at which s′ was reached over the episode limit."""
+        if arrivals.difficulty is not None:
+            return arrivals.difficulty
+        return (arrivals.step / self.context.horizon).clip(max=1)
+
+    def reward(self, batch: Batch) -> Tensor:
+        return self.error(batch.next_obs).square().mean(dim=1).sqrt()
+
+    def loss(self, batch: Batch) -> Tensor:
+        return (self.error(batch.next_obs) - batch.memo).square().mean()

@@ -1,0 +1,162 @@
+"""The command line. Each command imports what it needs, so that `--help` stays instant."""
+
+import ast
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+
+import outrider
+from outrider.core.errors import RunError, UsageError
+
+app = typer.Typer(
+    help="Exploration for reinforcement learning: any learner, any bonus, integrated or decoupled.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Steps = Annotated[int | None, Option(metavar="N", help="Agent steps for each seed.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Runs at a time. Default: all cores.")]
+Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The run folder; one that exists is continued.")
+]
+EnvArgs = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
+]
+
+
+def command(name: str) -> Callable[[Callable[..., None]], Any]:
+    """Register a command whose expected failures end in one message and an exit status."""
+
+    def register(function: Callable[..., None]) -> Any:
+        @functools.wraps(function)
+        def run(**arguments: Any) -> None:
+            try:
+                function(**arguments)
+            except UsageError as error:
+                _fail(f"Error: {error}", 2)
+            except RunError as error:
+                _fail(f"Error: {error}", 1)
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                _fail(f"Error: {error}. What was stored is intact; the same command continues.", 1)
+            except KeyboardInterrupt:
+                _fail("Stopped. The same command continues from here.", 130)
+
+        return app.command(name)(run)
+
+    return register
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def _pairs(option: str, texts: list[str] | None) -> dict[str, Any]:
+    pairs = {}
+    for text in texts or []:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals):
+            raise UsageError(f"{option} takes KEY=VALUE, not {text!r}.")
+        try:
+            spelled = {"true": "True", "false": "False", "null": "None"}.get(value.lower(), value)
+            pairs[key] = ast.literal_eval(spelled)
+        except (ValueError, SyntaxError):
+            pairs[key] = value
+    return pairs
+
+
+@command("train")
+def train(
+    env: Annotated[str, Option("--env", metavar="ENV", help="A Gymnasium id or a maze file.")],
+    learner: Annotated[str | None, Option(metavar="L", help="See `outrider list`.")] = None,
+    bonus: Annotated[str | None, Option(metavar="B", help="A name, or a+b, or a*b.")] = None,
+    mode: Annotated[
+        str | None, Option(metavar="M", help="integrated, decoupled or decoupled-intrinsic.")
+    ] = None,
+    preset: Annotated[str | None, Option(metavar="P", help="A paper's settings.")] = None,
+    steps: Steps = None,
+    seeds: Annotated[int, Option(metavar="COUNT", help="How many seeds to run.")] = 1,
+    seed: Annotated[int, Option(metavar="FIRST", help="The first seed.")] = 0,
+    set_: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting; see `outrider list settings`."),
+    ] = None,
+    env_arg: EnvArgs = None,
+    workers: Workers = None,
+    device: Device = "auto",
+    out: Out = None,
+) -> None:
+    """Train one agent. What you leave out is chosen from the environment's spaces."""
+    import inspect
+
+    settings = _pairs("--set", set_)
+    for key in settings.keys() & inspect.signature(outrider.train).parameters.keys():
+        raise UsageError(f"{key!r} is not a setting. See `outrider train --help` for the options.")
+    outrider.train(
+        env,
+        learner,
+        bonus,
+        mode,
+        preset=preset,
+        steps=steps,
+        seeds=seeds,
+        seed=seed,
+        env_args=_pairs("--env-arg", env_arg),
+        workers=workers,
+        device=device,
+        out=out,
+        **settings,
+    )
+
+
+@command("study")
+def study(
+    name: Annotated[str, Argument(metavar="NAME|FILE.toml", help="See `outrider list studies`.")],
+    steps: Steps = None,
+    seeds: Annotated[int | None, Option(metavar="COUNT", help="Seeds for each agent.")] = None,
+    workers: Workers = None,
+    device: Device = "auto",
+    out: Out = None,
+) -> None:
+    """Run a grid of environments, agents, settings and seeds."""
+    outrider.run_study(name, steps=steps, seeds=seeds, workers=workers, device=device, out=out)
+
+
+@command("report")
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="Where to write the page.")] = None,
+) -> None:
+    """Write the report of a run folder, or compare several."""
+    print(f"Report: {outrider.make_report(*folders, out=out)}")
+
+
+@command("list")
+def list_names(
+    topic: Annotated[
+        str | None, Argument(help="learners, bonuses, modes, presets, envs, studies or settings.")
+    ] = None,
+) -> None:
+    """List the names to choose from."""
+    from outrider.listing import show_listing
+
+    show_listing(topic)
+
+
+def main() -> None:
+    # As `python -m` does, so that module:Id-v0 and module:MyBonus find the user's own files.
+    sys.path.append(str(Path.cwd()))
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    app(prog_name="outrider")

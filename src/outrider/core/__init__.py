@@ -1,0 +1,1 @@
+"""Settings, results, seeding and measurement: what both engines share."""

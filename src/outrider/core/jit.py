@@ -1,0 +1,53 @@
+"""How Outrider compiles functions with Numba, and caches them safely."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# "nnan" and "nsz" turn max() into one instruction. Neither reorders arithmetic, so compiled
+# results equal plain Python's to the bit.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"nnan", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    sources = sorted([*package.glob("core/*.py"), *package.glob("tabular/*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+_DIGEST = _source_digest()
+
+
+def inlined(function: Function) -> Function:
+    """Compile a step of a hot loop. It cannot allocate, and only compiled code can call it.
+
+    Without the runtime (`_nrt`) there is no atomic reference counting on each array passed,
+    which would otherwise cost more than the arithmetic.
+    """
+    compile_ = numba.njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return cast(Function, compile_(function))
+
+
+def outlined(function: Function) -> Function:
+    """Like `inlined`, for a large or rarely taken step that would only bloat its callers."""
+    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compile a function that may allocate and that Python may call, cached on disk.
+
+    Numba checks only the function's own file for edits. The cache's file name comes from the
+    qualified name, so a digest there makes an edit to any callee start a new cache.
+    """
+    function.__qualname__ += f"_{_DIGEST}"
+    return cast(Function, numba.njit(cache=True, _nrt=True, **_OPTIONS)(function))

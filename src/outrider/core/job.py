@@ -1,0 +1,34 @@
+"""A unit of work for an engine, and how it is watched and stopped."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from outrider.core.settings import Settings
+
+# Slots of a job's `signals`: an int64 array that the job and its runner both see.
+STEPS_DONE, STOP = 0, 1
+
+
+class Stopped(Exception):
+    """The job was asked to stop, and did, having saved what it could."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Some seeds of one configuration."""
+
+    settings: Settings
+    source: Any
+    """The `EnvSource` to train in."""
+    task: Any
+    """Its `Task`."""
+    seeds: NDArray
+    steps: int
+    folder: Path
+    """Where checkpoints and TensorBoard events go."""
+    device: str = "cpu"
+    user_code: dict[str, Any] = field(default_factory=dict)
+    """The user's bonus class and encoder, when given as objects."""

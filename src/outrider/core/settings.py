@@ -1,0 +1,173 @@
+"""Every setting of a run. Resolved settings and a seed are a run's identity.
+
+A field's default here is what a stored run means when its record lacks the field. So a new
+field defaults to the behaviour that came before it, and the defaults that users get, which may
+improve, are chosen in `outrider.study.defaults`.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+
+from outrider.core.errors import UsageError, unknown
+
+Mode = Literal["integrated", "decoupled", "decoupled-intrinsic"]
+MODES: tuple[str, ...] = get_args(Mode)
+
+MAX_STEPS = 4 * 10**9
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Count = Annotated[int, Field(ge=1, le=2**20)]
+Width = Annotated[int, Field(ge=1, le=2**14)]
+
+
+class Checked(BaseModel):
+    """Immutable values that refuse unknown keys, NaN and infinity."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Settings(Checked):
+    """What every learner has."""
+
+    env: str
+    env_args: dict[str, JsonValue] = {}
+    maze: str | None = None
+    """The drawing, when `env` names a maze file."""
+    env_code: str | None = None
+    """A digest of the user's own environment, if it is one."""
+    agent_code: str | None = None
+    """A digest of the user's own bonus and encoder, if any."""
+    learner: str
+    bonus: str = "none"
+    mode: Mode = "integrated"
+
+    beta: Weight = 0.0
+    """Weight of the bonus (the thesis's κ)."""
+    gamma: Fraction = 0.99
+    """Discount of extrinsic rewards, in learning and in `aulc`."""
+    horizon: Steps = 1000
+    """Steps after which an evaluation episode stops; DANCE divides the step number by it."""
+    eval_every: Steps = 1000
+    """Steps between evaluations."""
+    eval_episodes: Count = 1
+    """Episodes averaged in each evaluation."""
+    final_episodes: Count = 1
+    """Episodes averaged for `final_return`."""
+
+    @property
+    def decoupled(self) -> bool:
+        return self.mode != "integrated"
+
+    @property
+    def explorer_extrinsic_weight(self) -> float:
+        """λ in the acting policy's reward, λ·r_e + β·r_i."""
+        return 0.0 if self.mode == "decoupled-intrinsic" else 1.0
+
+
+class TabularSettings(Settings):
+    epsilon: Fraction = 0.0
+    """Chance of a random action at the first step."""
+    epsilon_decay: Fraction = 0.999
+    """Factor applied to ε after each step."""
+    epsilon_final: Fraction = 0.0
+    """Floor under the decaying ε."""
+    exploit_share: Fraction = 0.0
+    """Share of training episodes in which the exploiter acts; 0.5 alternates."""
+
+
+class DynaSettings(TabularSettings):
+    lr: Rate = 0.2
+    """Learning rate of the evaluated table."""
+    explorer_lr: Rate = 1.0
+    """Learning rate of the explorer's table, in the decoupled modes."""
+    explorer_real_updates: bool = True
+    """Whether the explorer's table learns from real steps as well as planned ones."""
+    planning_steps: Annotated[int, Field(ge=0, le=2**20)] = 5
+    """Simulated backups after each real step."""
+    planning: Literal["all", "visited"] = "all"
+    """The pairs that planning samples from."""
+    untried_novelty: Weight = 1.0
+    """The novelty bonus 1/√N at N = 0."""
+    temperature: Weight = 0.0
+    """Softmax temperature for acting; 0 acts greedily."""
+
+
+class DeepSettings(Settings):
+    num_envs: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Environments stepped side by side."""
+    hidden: tuple[Width, ...] = Field((64, 64), min_length=1, max_length=16)
+    """Widths of the hidden layers."""
+    lr: Rate = 1e-3
+    """Adam's learning rate."""
+    max_grad_norm: Weight = 0.0
+    """Limit on the gradient's norm; 0 for none."""
+    normalize: Literal["none", "rms", "returns"] = "none"
+    """What the bonus is divided by: its root mean square, or the deviation of its returns."""
+    bonus_options: dict[str, JsonValue] = {}
+    """Arguments of the bonus, each set as `bonus_NAME`."""
+
+
+class DQNSettings(DeepSettings):
+    batch_size: Count = 32
+    """Transitions in each gradient step."""
+    train_every: Count = 4
+    """Steps between gradient steps."""
+    target_every: Steps = 500
+    """Steps between copies to the target network."""
+    replay_size: Annotated[int, Field(ge=1, le=10**9)] = 100_000
+    """Observations kept in replay."""
+    warmup: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 1000
+    """Steps of random actions before learning starts."""
+    n_step: Annotated[int, Field(ge=1, le=64)] = 1
+    """Rewards summed before bootstrapping."""
+    double_q: bool = True
+    """Whether the online network picks the action that the target network values."""
+    epsilon: Fraction = 1.0
+    """Chance of a random action when learning starts."""
+    epsilon_final: Fraction = 0.1
+    """Chance of a random action after `epsilon_steps`."""
+    epsilon_steps: Steps = 10_000
+    """Steps over which ε falls linearly."""
+
+
+LEARNERS: dict[str, type[Settings]] = {"dyna": DynaSettings, "dqn": DQNSettings}
+
+# Fields that have options of their own, or are derived.
+NOT_SETTABLE = {"env", "env_args", "maze", "learner", "bonus", "mode", "bonus_options"}
+NOT_SETTABLE |= {"env_code", "agent_code"}
+
+
+def settable(learner: str) -> list[str]:
+    return [name for name in LEARNERS[learner].model_fields if name not in NOT_SETTABLE]
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validated(model: type[Model], values: Mapping[str, Any], kind: str) -> Model:
+    """Build `model`, turning the first fault into one sentence. `kind` names the keys."""
+    for key in values:
+        if key not in model.model_fields:
+            raise unknown(kind, key, model.model_fields)
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(str(part) for part in fault["loc"])
+        if fault["type"] == "missing":
+            raise UsageError(f"The {kind} {key!r} is missing.") from None
+        reason = fault["msg"].removeprefix("Value error, ")
+        raise UsageError(f"Bad value {fault['input']!r} for {kind} {key!r}: {reason}.") from None
+
+
+def bonus_terms(bonus: str) -> list[list[str]]:
+    """A bonus such as "a+b*c" as a sum of products: [["a"], ["b", "c"]]. "none" has no terms."""
+    if bonus == "none":
+        return []
+    return [[name.strip() for name in term.split("*")] for term in bonus.split("+")]

@@ -1,0 +1,88 @@
+"""From what the user calls an environment to a live one."""
+
+import importlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from outrider.core.errors import UsageError, import_extra, unknown
+from outrider.envs.maze_file import read_maze
+from outrider.envs.mdp import check_range
+
+EnvFactory = Callable[..., gymnasium.Env]
+EnvLike = str | os.PathLike | EnvFactory
+
+MINIGRID_PREFIXES = ("MiniGrid-", "BabyAI-")
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """A recipe for an environment: an id, a maze's drawing or the user's function."""
+
+    name: str
+    args: Mapping[str, Any] = field(default_factory=dict)
+    maze: str | None = None
+    factory: EnvFactory | None = None
+
+    @classmethod
+    def of(cls, env: EnvLike, args: Mapping[str, Any] | None = None) -> "EnvSource":
+        args = dict(args or {})
+        if callable(env):
+            function = getattr(env, "func", env)
+            return cls(getattr(function, "__name__", type(function).__name__), args, factory=env)
+        if not isinstance(env, str | os.PathLike):
+            raise UsageError(
+                "env must be a Gymnasium id, a maze file or a function that returns an "
+                f"environment, not {type(env).__name__}. Each seed needs environments of its own."
+            )
+        path = Path(env)
+        if path.is_file() or not isinstance(env, str) or path.suffix.lower() in (".txt", ".maze"):
+            return cls(path.name, args, maze=read_maze(path))
+        return cls(env, args)
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.factory is not None or (self.maze is None and ":" in self.name)
+
+    def make(self, **overrides: Any) -> gymnasium.Env:
+        args = {**self.args, **overrides}
+        if self.factory:
+            env = self.factory(**args)
+            if not isinstance(env, gymnasium.Env):
+                raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")
+            return env
+        env_id = self.name
+        if self.maze:
+            # No path is longer than the floor is large, so this limit leaves room for detours.
+            limit = max(100, 4 * self.maze.count("."))
+            env_id, args = "outrider/Maze-v0", {"max_episode_steps": limit, **args}
+            args["layout"] = self.maze
+        if "max_episode_steps" in args:
+            check_range("max_episode_steps", args["max_episode_steps"], 1, 10**9)
+        _register(env_id)
+        try:
+            return gymnasium.make(env_id, **{"disable_env_checker": True, **args})
+        except UsageError:
+            raise
+        except (gymnasium.error.Error, TypeError, ValueError, KeyError, ImportError) as error:
+            raise UsageError(f"Cannot make {self.name}: {error}") from error
+
+
+def _register(env_id: str) -> None:
+    """Import whatever registers `env_id`, and check that it did."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:
+            raise UsageError(f"Cannot import {module!r} for {env_id}: {error}.") from error
+    elif name.startswith(MINIGRID_PREFIXES):
+        import_extra("minigrid", "minigrid")
+    elif name not in gymnasium.registry:
+        importlib.import_module("ale_py")
+    if name not in gymnasium.registry:
+        raise unknown("environment", name, gymnasium.registry)

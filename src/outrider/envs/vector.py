@@ -1,0 +1,130 @@
+"""Back ends that step many environments, all with one convention for episode ends."""
+
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.wrappers import FilterObservation, TimeLimit
+from numpy.typing import NDArray
+
+from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.make import EnvSource
+from outrider.envs.task import TRANSPARENT, layers
+
+NO_MOVES = np.zeros((0, 3), np.int64)
+
+
+class Step(NamedTuple):
+    """One real step of every environment."""
+
+    obs: Any
+    """What to act on next: a new episode's first observation where one has just ended."""
+    reward: NDArray
+    terminated: NDArray
+    done: NDArray
+    final_obs: Any
+    """The true last observations of the episodes that ended, in order; None if none did."""
+    info: dict[str, Any]
+
+
+class Envs(Protocol):
+    """`send` may return before the environments have stepped; `recv` waits for them."""
+
+    num_envs: int
+
+    def reset(self, seed: int) -> Any: ...
+    def send(self, actions: NDArray) -> None: ...
+    def recv(self) -> Step: ...
+    def close(self) -> None: ...
+
+    def moves(self) -> NDArray:
+        """The last (state, action, successor) of each environment, where states can be counted."""
+        return NO_MOVES
+
+    def set_clock(self, steps: int, rate: int) -> None:
+        """Tell a world that changes how far training has come, and how fast it goes on."""
+
+    def save(self) -> list[Any] | None:
+        """The environments' whole state as plain data, or None where that is out of reach."""
+        return None
+
+    def load(self, saved: list[Any]) -> None:
+        raise NotImplementedError
+
+
+def select(observations: Any, rows: NDArray) -> Any:
+    """Some rows of a batch of observations."""
+    if isinstance(observations, dict):
+        return {key: select(values, rows) for key, values in observations.items()}
+    if isinstance(observations, tuple):
+        return tuple(select(values, rows) for values in observations)
+    return observations[rows]
+
+
+class GymnasiumEnvs(Envs):
+    """A Gymnasium vector environment in any autoreset mode."""
+
+    def __init__(self, envs: VectorEnv):
+        self.envs, self.num_envs = envs, envs.num_envs
+        self.same_step = envs.autoreset_mode == AutoresetMode.SAME_STEP  # type: ignore[attr-defined]
+        self.members: list[gymnasium.Env] = getattr(envs, "envs", [])
+        cores = [env.unwrapped for env in self.members]
+        self.finite = [core for core in cores if isinstance(core, FiniteEnv)]
+
+    @classmethod
+    def of(cls, source: EnvSource, num_envs: int) -> "GymnasiumEnvs":
+        def make() -> gymnasium.Env:
+            env = source.make()
+            space = env.observation_space
+            if isinstance(space, spaces.Dict) and {"mission", "image"} <= space.keys():
+                # MiniGrid's sentences cannot be batched, and are never read.
+                return FilterObservation(env, [key for key in space if key != "mission"])
+            return env
+
+        return cls(SyncVectorEnv([make] * num_envs, autoreset_mode=AutoresetMode.DISABLED))
+
+    def reset(self, seed: int) -> Any:
+        return self.envs.reset(seed=seed)[0]
+
+    def send(self, actions: NDArray) -> None:
+        self.actions = actions
+
+    def recv(self) -> Step:
+        obs, reward, terminated, truncated, info = self.envs.step(self.actions)
+        done, final_obs = terminated | truncated, None
+        if done.any() and self.same_step:
+            space = self.envs.single_observation_space
+            batch = create_empty_array(space, int(done.sum()))
+            final_obs = concatenate(space, info["final_obs"][done], batch)
+        elif done.any():
+            # Resetting by hand also cancels NEXT_STEP's reset, which is no real transition.
+            final_obs = select(obs, done)
+            obs = self.envs.reset(options={"reset_mask": done})[0]
+        return Step(obs, reward, terminated, done, final_obs, info)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def moves(self) -> NDArray:
+        return np.array([core.last_move for core in self.finite]) if self.finite else NO_MOVES
+
+    def set_clock(self, steps: int, rate: int) -> None:
+        for core in self.finite:
+            core.clock, core.clock_rate = steps, rate
+
+    def save(self) -> list[Any] | None:
+        wrappers = [wrapper for env in self.members for wrapper in layers(env)[:-1]]
+        known = all(type(wrapper) in TRANSPARENT for wrapper in wrappers)
+        if not (known and self.finite and all(type(core) is FiniteEnv for core in self.finite)):
+            return None
+        return [(c.state, c.episode_steps, c.np_random.bit_generator.state) for c in self.finite]
+
+    def load(self, saved: list[Any]) -> None:
+        for env, core, state in zip(self.members, self.finite, saved, strict=True):
+            core.state, core.episode_steps, core.np_random.bit_generator.state = state
+            for layer in layers(env):
+                if isinstance(layer, TimeLimit):
+                    layer._elapsed_steps = core.episode_steps

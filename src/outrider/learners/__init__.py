@@ -1,0 +1,1 @@
+"""Deep learners, and what feeds, evaluates and checkpoints them."""

@@ -1,0 +1,53 @@
+"""From resolved settings to a learner, its bonus and its environments."""
+
+from contextlib import ExitStack, closing
+
+from outrider.bonuses.base import Bonus, Context
+from outrider.bonuses.factory import build_bonus
+from outrider.core.job import Job
+from outrider.core.seeding import Stream, stream_seed
+from outrider.core.settings import Settings
+from outrider.envs.task import Task
+from outrider.envs.vector import Envs, GymnasiumEnvs
+from outrider.learners import dqn
+from outrider.learners.collector import Collector
+from outrider.learners.learner import Blueprint, Learner
+from outrider.networks.actions import ActionLayout
+from outrider.networks.device import choose_device
+from outrider.networks.layout import ObservationLayout
+
+MAX_EVALUATION_ENVS = 16
+
+
+def blueprint(settings: Settings, task: Task, device: str) -> Blueprint:
+    layouts = ObservationLayout(task.observation_space), ActionLayout(task.action_space)
+    return Blueprint(settings, *layouts, choose_device(device))
+
+
+def learner(job: Job, task: Task, plan: Blueprint, cleanup: ExitStack) -> Learner:
+    settings, seed = plan.settings, int(job.seeds[0])
+    groups = [cleanup.enter_context(closing(GymnasiumEnvs.of(job.source, settings.num_envs)))]
+    table = (task.countable.n_states, task.countable.n_actions) if task.countable else (0, 0)
+    length = dqn.rollout_length(settings)
+    collector = Collector(groups, plan.observations, plan.actions, length, table, plan.device)
+    return dqn.DQN(plan, collector, _bonus(plan, seed), stream_seed(seed, Stream.LEARNER))
+
+
+def evaluation_envs(job: Job) -> Envs:
+    return GymnasiumEnvs.of(job.source, min(job.settings.eval_episodes, MAX_EVALUATION_ENVS))
+
+
+def _bonus(plan: Blueprint, seed: int) -> Bonus | None:
+    settings = plan.settings
+    if settings.bonus == "none":
+        return None
+    context = Context(
+        plan.observations,
+        plan.actions,
+        settings.num_envs,
+        stream_seed(seed, Stream.BONUS),
+        settings.horizon,
+        settings.normalize,
+        plan.device,
+    )
+    return build_bonus(settings.bonus, context, settings.bonus_options)

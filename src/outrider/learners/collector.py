@@ -1,0 +1,127 @@
+"""Steps the environments and gathers true transitions into fixed-length rollouts."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from outrider.core import tally as tallies
+from outrider.core.errors import RunError
+from outrider.envs.vector import Envs, Step
+from outrider.networks.actions import ActionLayout
+from outrider.networks.layout import ObservationLayout
+from outrider.networks.state import Stateful
+
+# (time index in the rollout, which environments, their observations) → their actions
+Actor = Callable[[int, slice, Tensor], Tensor]
+
+
+class Rollout(NamedTuple):
+    """Arrays of shape [T, N, ...]; rewards are raw. It is valid until collection goes on."""
+
+    obs: Tensor
+    action: Tensor
+    next_obs: Tensor
+    reward: NDArray
+    terminated: NDArray
+    done: NDArray
+
+
+class Collector(Stateful):
+    """With several groups of environments, the actor works on one while the others step."""
+
+    unsaved = ("groups", "spans")
+
+    def __init__(
+        self,
+        groups: list[Envs],
+        observations: ObservationLayout,
+        actions: ActionLayout,
+        length: int,
+        table_shape: tuple[int, int],
+        device: torch.device,
+    ):
+        super().__init__()
+        self.groups, self.observations, self.actions = groups, observations, actions
+        stops = np.cumsum([group.num_envs for group in groups]).tolist()
+        self.spans = [slice(*ends) for ends in zip([0, *stops], stops, strict=False)]
+        self.length, self.num_envs, self.t = length, stops[-1], 0
+        shape = (length, self.num_envs)
+        self.obs = torch.zeros(
+            length + 1, self.num_envs, observations.width, dtype=observations.dtype, device=device
+        )
+        self.action = torch.zeros(*shape, actions.width, dtype=actions.dtype, device=device)
+        self.reward = np.zeros(shape)
+        self.terminated, self.done = np.zeros(shape, bool), np.zeros(shape, bool)
+        # (t, environments, rows): few episodes end, so successors are not stored twice.
+        self.finals: list[tuple[int, NDArray, Tensor]] = []
+        self.counts = tuple(tallies.new_tally(self.num_envs, *table_shape))
+
+    @property
+    def tally(self) -> tallies.Tally:
+        return tallies.Tally(*self.counts)
+
+    @property
+    def steps(self) -> int:
+        return int(self.tally.totals[0]["steps"])
+
+    def reset(self, seed: int) -> None:
+        """Start new episodes. Unfinished ones are dropped from the tally and end as truncated."""
+        if self.t and not self.done[self.t - 1].all():
+            cut = np.flatnonzero(~self.done[self.t - 1])
+            self.finals.append((self.t - 1, cut, self.obs[self.t, cut].clone()))
+            self.done[self.t - 1] = True
+        self.tally.running[:] = 0
+        for group, span in zip(self.groups, self.spans, strict=True):
+            self.obs[self.t, span] = self._pack(group.reset(seed + span.start), group.num_envs)
+            group.set_clock(self.steps, self.num_envs)
+
+    def collect(self, actor: Actor, count: int) -> None:
+        """Take `count` steps in every environment; they must fit in the rollout."""
+        stop, tally = self.t + count, self.tally
+        for group, span in zip(self.groups, self.spans, strict=True):
+            self._act(actor, self.t, group, span)
+        for t in range(self.t, stop):
+            for group, span in zip(self.groups, self.spans, strict=True):
+                self._store(t, group.recv(), span)
+                moves = group.moves()
+                if t + 1 < stop:
+                    self._act(actor, t + 1, group, span)
+            tallies.count_steps(tally, self.reward[t], self.done[t], moves)
+        self.t = stop
+
+    @property
+    def room(self) -> int:
+        return self.length - self.t
+
+    def take(self) -> Rollout:
+        """The full rollout. Collection starts the next."""
+        obs, next_obs = self.obs[:-1].clone(), self.obs[1:].clone()
+        for t, envs, rows in self.finals:
+            next_obs[t, envs] = rows.to(next_obs.device)
+        self.obs[0] = self.obs[-1]
+        self.t, self.finals = 0, []
+        return Rollout(obs, self.action, next_obs, self.reward, self.terminated, self.done)
+
+    def _act(self, actor: Actor, t: int, group: Envs, span: slice) -> None:
+        self.action[t, span] = rows = actor(t, span, self.obs[t, span])
+        group.send(self.actions.to_env(rows.cpu().numpy()))
+
+    def _store(self, t: int, step: Step, span: slice) -> None:
+        if not np.isfinite(step.reward).all():
+            raise RunError(f"The environment's reward is NaN or infinite at step {self.steps:,}.")
+        self.obs[t + 1, span] = self._pack(step.obs, len(step.done))
+        self.reward[t, span] = step.reward
+        self.terminated[t, span], self.done[t, span] = step.terminated, step.done
+        if step.final_obs is not None:
+            ended = span.start + np.flatnonzero(step.done)
+            self.finals.append((t, ended, self._pack(step.final_obs, len(ended)).clone()))
+
+    def _pack(self, observations: Any, count: int) -> Tensor:
+        try:
+            return self.observations.pack(observations, (count,), "The environment's observation")
+        except ValueError as error:
+            raise RunError(f"{str(error).removesuffix('.')} at step {self.steps:,}.") from None

@@ -1,0 +1,185 @@
+"""DQN with double Q-learning and n-step returns. Replay holds extrinsic rewards only, and the
+bonus is computed afresh for each sample.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from outrider.bonuses.base import Batch, Bonus
+from outrider.core.settings import DQNSettings
+from outrider.learners.collector import Collector
+from outrider.learners.learner import Blueprint, Learner, Network
+from outrider.learners.replay import Replay
+from outrider.networks.device import Graphed
+from outrider.networks.encoder import Encoder, dense
+from outrider.networks.inputs import Inputs
+from outrider.networks.optimiser import Adam
+from outrider.networks.state import seeded
+
+# Steps between additions to replay. The batches for this many steps are drawn together, so that
+# the bonus and the target network each run once on a large batch instead of often on small ones.
+CYCLE = 64
+
+
+def rollout_length(settings: DQNSettings) -> int:
+    return max(1, CYCLE // settings.num_envs)
+
+
+class QNetwork(Network):
+    def __init__(self, blueprint: Blueprint):
+        super().__init__()
+        self.inputs = Inputs(blueprint.observations)
+        self.encoder = Encoder(self.inputs, blueprint.settings.hidden)
+        self.head = dense(self.encoder.width, blueprint.actions.n_features, gain=0.01)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.head(self.encoder(self.inputs(rows)))
+
+    def appraise(self, rows: Tensor) -> Tensor:
+        return self(rows)
+
+    def choose(
+        self, rows: Tensor, memory: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        return self(rows).argmax(dim=1, keepdim=True), memory
+
+
+class QLearner(nn.Module):
+    """One Q-function, of the reward `extrinsic_weight`·r_e + `intrinsic_weight`·r_i."""
+
+    def __init__(self, blueprint: Blueprint, extrinsic_weight: float, intrinsic_weight: float):
+        super().__init__()
+        settings = blueprint.settings
+        # Scaling both rewards changes no greedy action, and keeps values learnable at a large β.
+        scale = max(extrinsic_weight, intrinsic_weight) or 1.0
+        self.weights = extrinsic_weight / scale, intrinsic_weight / scale
+        self.double_q = settings.double_q
+        self.online = QNetwork(blueprint).to(blueprint.device)
+        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.optimiser = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
+        self.update = Graphed(self._update, blueprint.device)
+
+    def _update(self, obs: Tensor, action: Tensor, next_obs: Tensor, targets: Tensor) -> Tensor:
+        """`targets` is R + γⁿ·Q_target(s′, a′) for every a′, shape [batch, actions]."""
+        with torch.no_grad():
+            best = (self.online(next_obs) if self.double_q else targets).argmax(dim=1, keepdim=True)
+        loss = functional.smooth_l1_loss(
+            self.online(obs).gather(1, action), targets.gather(1, best)
+        )
+        self.optimiser.minimise(loss)
+        return loss.detach()
+
+
+class DQN(Learner):
+    def __init__(self, blueprint: Blueprint, collector: Collector, bonus: Bonus | None, seed: int):
+        super().__init__(blueprint, collector, bonus, seed)
+        settings, self.n_actions = blueprint.settings, blueprint.actions.n_features
+        weights = [(settings.explorer_extrinsic_weight, settings.beta if bonus else 0.0)]
+        if settings.decoupled:
+            weights.append((1.0, 0.0))
+        with seeded(seed):
+            # The first acts and the last is evaluated. When integrated, they are one.
+            self.agents = nn.ModuleList(QLearner(blueprint, *pair) for pair in weights)
+        self.replay = Replay(
+            blueprint.observations, settings.replay_size, settings.num_envs, collector.length
+        )
+        self.steps, self.last_copy = 0, 0
+        self.batches: list[tuple[Tensor, ...]] = []
+
+    @property
+    def exploiter(self) -> Network:
+        return self.agents[-1].online  # type: ignore[return-value]
+
+    def advance(self, count: int) -> None:
+        settings, collector = self.settings, self.collector
+        for _ in range(count):
+            with self.timed("collect"):
+                collector.collect(self._act, 1)
+            previous, self.steps = self.steps, self.steps + settings.num_envs
+            if collector.room == 0:
+                self._remember()
+            if self.steps > settings.warmup and self.replay.end:
+                for _ in range(
+                    self.steps // settings.train_every - previous // settings.train_every
+                ):
+                    self._learn()
+
+    def restart_episodes(self, seed: int) -> None:
+        if self.collector.t == 0:
+            self.replay.end_episodes()
+        super().restart_episodes(seed)
+
+    @torch.no_grad()
+    def _act(self, t: int, envs: slice, rows: Tensor) -> Tensor:
+        settings, epsilon = self.settings, 1.0
+        if self.steps >= settings.warmup:
+            progress = min((self.steps - settings.warmup) / settings.epsilon_steps, 1.0)
+            epsilon = settings.epsilon + progress * (settings.epsilon_final - settings.epsilon)
+        draws = self.rng.random((2, len(rows), 1))
+        actions = (draws[0] * self.n_actions).astype(np.int64)
+        if draws[1].max() >= epsilon:
+            greedy = self.agents[0].online(rows).argmax(dim=1, keepdim=True)  # type: ignore[operator]
+            actions = np.where(draws[1] < epsilon, actions, greedy.cpu().numpy())
+        return torch.from_numpy(actions)
+
+    def _remember(self) -> None:
+        rollout = self.collector.take()
+        batch, _ = self.admit(rollout)
+        self.replay.add(rollout, rollout.reward, batch.memo.cpu().numpy())
+        # Input statistics come from the warm-up alone: if they moved, every value would too.
+        if self.steps <= max(self.settings.warmup, len(batch.obs)):
+            for agent in self.agents:
+                agent.online.inputs.update(batch.obs)
+                agent.target.inputs.update(batch.obs)
+
+    def _learn(self) -> None:
+        if not self.batches:
+            self.batches = self._draw_batches(max(1, CYCLE // self.settings.train_every))
+        obs, action, next_obs, *targets = (part.to(self.device) for part in self.batches.pop())
+        with self.timed("update"):
+            for agent, agent_targets in zip(self.agents, targets, strict=True):
+                loss = agent.update(obs, action, next_obs, agent_targets)
+                if not self.batches:
+                    self.check_finite(loss)
+
+    def _draw_batches(self, count: int) -> list[tuple[Tensor, ...]]:
+        """(s, a, s after n steps, each agent's targets) for `count` gradient steps."""
+        settings, replay, size = self.settings, self.replay, self.settings.batch_size
+        if self.steps - self.last_copy >= settings.target_every:
+            self.last_copy = self.steps
+            for agent in self.agents:
+                agent.target.load_state_dict(agent.online.state_dict())
+
+        envs, chains, memos, within = replay.sample(count * size, settings.n_step, self.rng)
+        every_step = Batch(
+            replay.observations(envs, chains["obs"]).to(self.device),
+            torch.from_numpy(chains["action"].reshape(-1, 1).copy()).to(self.device),
+            replay.observations(envs, chains["next_obs"]).to(self.device),
+            torch.from_numpy(memos).flatten(0, 1).to(self.device),
+        )
+        first = every_step.select(slice(0, None, settings.n_step))
+        last_obs = every_step.next_obs[settings.n_step - 1 :: settings.n_step]
+
+        def on_device(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values.astype(np.float32)).to(self.device)
+
+        discounts = on_device(within * settings.gamma ** np.arange(settings.n_step))
+        # A time limit cuts the chain but still bootstraps; only termination does not.
+        onward = on_device(settings.gamma ** within.sum(axis=1) * ~chains["terminated"][:, -1])
+        extrinsic = (discounts * on_device(chains["reward"])).sum(dim=1)
+        intrinsic = torch.zeros_like(extrinsic)
+        if self.bonus:
+            with self.timed("bonus"):
+                intrinsic = (discounts * self.bonus.score(every_step).view_as(discounts)).sum(dim=1)
+                self.bonus.learn(first)
+
+        columns = [first.obs, first.action, last_obs]
+        with torch.no_grad(), self.timed("update"):
+            for agent in self.agents:
+                reward = agent.weights[0] * extrinsic + agent.weights[1] * intrinsic
+                columns.append(reward[:, None] + onward[:, None] * agent.target(last_obs))
+        return list(zip(*(column.split(size) for column in columns), strict=True))

@@ -1,0 +1,154 @@
+"""One deep run from start to finish: build, resume, train, measure and checkpoint."""
+
+import time
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from outrider.core import tally as tallies
+from outrider.core.errors import RunError
+from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
+from outrider.core.results import Results, plan_schedule
+from outrider.core.seeding import Stream, stream_seed
+from outrider.learners import assembly, checkpoint
+from outrider.learners.evaluation import evaluate
+from outrider.learners.maps import draw_maps
+from outrider.learners.tensorboard import EventLog
+from outrider.networks.state import Stateful
+
+CHECKPOINT_SECONDS = 60.0
+# Vector steps between looks at the clock and at the signal to stop.
+STRIDE = 32
+
+
+def train(job: Job, signals: NDArray) -> Results:
+    with ExitStack() as cleanup:
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        try:
+            return Run(job, cleanup).finish(signals)
+        except FloatingPointError as error:
+            raise RunError(str(error)) from None
+
+
+class Run(Stateful):
+    def __init__(self, job: Job, cleanup: ExitStack):
+        super().__init__()
+        self.job, self.settings, self.seed = job, job.settings, int(job.seeds[0])
+        self.task = job.task
+        self.blueprint = assembly.blueprint(job.settings, self.task, job.device)
+        self.learner = assembly.learner(job, self.task, self.blueprint, cleanup)
+        self.evaluation_envs = cleanup.enter_context(closing(assembly.evaluation_envs(job)))
+        self.folder = job.folder / f"seed-{self.seed}"
+
+        self.evaluated_at, self.seconds = 0, 0.0
+        self.snapshots: dict[int, NDArray] = {}
+        self.frames: dict[int, dict[str, NDArray]] = {}
+        self.notes: list[str] = []
+        self._resume()
+        self.events = cleanup.enter_context(closing(EventLog(self.folder, self.evaluated_at)))
+
+    def finish(self, signals: NDArray) -> Results:
+        settings, steps = self.settings, self.job.steps
+        schedule = plan_schedule(steps, settings.eval_every)
+        self._clock = _Stopwatch(self.seconds)
+        for mark in range(self.evaluated_at + settings.eval_every, steps + 1, settings.eval_every):
+            self._train_until(mark, signals)
+            self.snapshots[mark] = self._measure(mark, settings.eval_episodes)
+            self.learner.collector.tally.totals["aulc"] += self.snapshots[mark][1]
+            self.evaluated_at = mark
+            self.events.write(mark, self.snapshots[mark], self.learner)
+            if mark in schedule.map_steps:
+                self.frames[mark] = draw_maps(self.learner, self.blueprint, self.task)
+        self._train_until(steps, signals)
+        self._save()
+
+        # The last measurement stays out of the checkpoint: a longer run would not have made it.
+        final = self._measure(steps, settings.final_episodes)
+        if steps != self.evaluated_at:
+            self.events.write(steps, final, self.learner)
+        snapshots = np.array([*(self.snapshots[mark] for mark in schedule.curve_steps[:-1]), final])
+        frames = {**self.frames, steps: draw_maps(self.learner, self.blueprint, self.task)}
+        shown = [frames[min(frames, key=lambda at: abs(at - mark))] for mark in schedule.map_steps]
+        totals = self.learner.collector.tally.totals
+        scores, curves = tallies.scores_and_curves(totals, snapshots[None], self.task.census)
+        weights = self.learner.exploiter.state_dict()
+        return Results(
+            seeds=self.job.seeds,
+            steps=steps,
+            scores={**scores, "train_seconds": np.array([self._clock.elapsed])},
+            curve_steps=schedule.curve_steps,
+            curves=curves,
+            map_steps=schedule.map_steps,
+            maps={name: np.stack([frame[name] for frame in shown]) for name in shown[-1]},
+            policy={name: weight.cpu().numpy()[None] for name, weight in weights.items()},
+            notes=self.notes,
+        )
+
+    def _train_until(self, mark: int, signals: NDArray) -> None:
+        collector = self.learner.collector
+        while remaining := (mark - collector.steps) // collector.num_envs:
+            if signals[STOP]:
+                self._save()
+                raise Stopped
+            self.learner.advance(min(remaining, STRIDE))
+            signals[STEPS_DONE] = collector.steps
+            if self._clock.elapsed >= self._clock.next_save:
+                self._save()
+
+    def _measure(self, mark: int, episodes: int) -> NDArray:
+        """Evaluate the exploiter, and return the row of `tally.MEASURES`."""
+        learner, row = self.learner, np.zeros(len(tallies.MEASURES))
+        # The world as the last training step found it.
+        self.evaluation_envs.set_clock(mark - 1, 0)
+        seed = [stream_seed(self.seed, Stream.EVALUATION), mark]
+        with learner.timed("evaluate"):
+            returns = evaluate(
+                learner.exploiter, self.blueprint, self.evaluation_envs, episodes, seed
+            )
+        tallies.write_snapshot(learner.collector.tally, returns, learner.mean_bonus, row)
+        return row
+
+    def _save(self) -> None:
+        self.seconds = self._clock.elapsed
+        with self.learner.timed("checkpoint"):
+            envs = [group.save() for group in self.learner.collector.groups]
+            checkpoint.save(self.folder, self, envs)
+        # However large the replay, saving takes at most a twentieth of the time.
+        took = self._clock.elapsed - self.seconds
+        self._clock.next_save = self._clock.elapsed + max(CHECKPOINT_SECONDS, 20 * took)
+
+    def _resume(self) -> None:
+        collector, seed = self.learner.collector, stream_seed(self.seed, Stream.ENVIRONMENT)
+        collector.reset(seed)
+        envs: Any = checkpoint.load(self.folder, self)
+        if envs is None:
+            return
+        if collector.steps > self.job.steps:
+            raise RunError(
+                f"Its checkpoint is already at step {collector.steps:,}, past the budget of "
+                f"{self.job.steps:,}. Raise the budget, or use another folder."
+            )
+        if None in envs:
+            self.learner.restart_episodes((seed + collector.steps) % 2**30)
+            self.notes.append(
+                f"Seed {self.seed} resumed at step {collector.steps:,} with new episodes, because "
+                "its environment's state cannot be saved."
+            )
+            return
+        for group, saved in zip(collector.groups, envs, strict=True):
+            group.load(saved)
+            group.set_clock(collector.steps, collector.num_envs)
+
+
+class _Stopwatch:
+    def __init__(self, already: float):
+        self._origin = time.perf_counter() - already
+        self.next_save = already + CHECKPOINT_SECONDS
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._origin

@@ -1,0 +1,44 @@
+"""What a deep learner makes of each state of a small task, for the report's heatmaps."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from outrider.bonuses.base import Batch
+from outrider.envs.task import Task
+from outrider.learners.learner import Blueprint, Learner
+
+# Every pair goes through the networks, so larger tasks get a map of visits only.
+MAX_INPUT_NUMBERS = 2**24
+
+
+@torch.no_grad()
+def draw_maps(learner: Learner, blueprint: Blueprint, task: Task) -> dict[str, NDArray]:
+    mdp, exploiter = task.countable, learner.exploiter
+    if mdp is None:
+        return {}
+    maps = {"visits": learner.collector.tally.visits.astype(np.float32)}
+    n_pairs = mdp.n_states * mdp.n_actions
+    if task.observe is None or n_pairs * max(exploiter.inputs.flat_width, 256) > MAX_INPUT_NUMBERS:
+        return maps
+
+    observations = np.array([task.observe(state) for state in range(mdp.n_states)])
+    rows = blueprint.observations.pack(observations, (mdp.n_states,)).to(blueprint.device)
+    maps["q"] = exploiter.appraise(rows).float().cpu().numpy()
+    if learner.bonus:
+        # A state's bonus is the mean over the moves that lead to it, each as if a first visit.
+        states, actions = np.divmod(np.arange(n_pairs), mdp.n_actions)
+        successors = mdp.successors[0, states, actions, 0]
+        moves = Batch(
+            rows[states],
+            torch.from_numpy(actions[:, None]).to(blueprint.device),
+            rows[successors],
+            torch.ones(n_pairs, learner.bonus.memo_width, device=blueprint.device),
+        )
+        if learner.bonus.scale.count:
+            bonuses = learner.bonus.score(moves).cpu().numpy()
+        else:
+            bonuses = np.zeros(n_pairs)
+        arrivals = np.bincount(successors, minlength=mdp.n_states).clip(1)
+        maps["bonus"] = (np.bincount(successors, bonuses, mdp.n_states) / arrivals).astype("f4")
+    return maps

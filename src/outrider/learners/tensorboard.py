@@ -1,0 +1,51 @@
+"""TensorBoard curves of a deep run."""
+
+import time
+from pathlib import Path
+
+from numpy.typing import NDArray
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from outrider.core.tally import MEASURES
+from outrider.learners.learner import Learner
+
+
+class EventLog:
+    """Writes events directly: the usual writer starts a thread and puts the host's name in the
+    file's, and run folders get shared.
+    """
+
+    def __init__(self, folder: Path, last_step: int):
+        folder.mkdir(parents=True, exist_ok=True)
+        self._file = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("xb"))
+        self._add(file_version="brain.Event:2")
+        # Tells TensorBoard to drop what an interrupted run wrote after its last checkpoint.
+        self._add(step=last_step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def write(self, step: int, snapshot: NDArray, learner: Learner) -> None:
+        measured = dict(zip(MEASURES, snapshot, strict=True))
+        scalars = {
+            "evaluation/return": measured["eval_return"],
+            "evaluation/discounted_return": measured["eval_discounted_return"],
+            **{f"seconds/{phase}": seconds for phase, seconds in learner.seconds.items()},
+        }
+        if measured["episode_length"]:
+            scalars["train/return"] = measured["train_return"]
+            scalars["train/episode_length"] = measured["episode_length"]
+        if learner.bonus:
+            scalars["bonus/per_step"] = measured["bonus"]
+            scalars["bonus/scale"] = learner.bonus.scale.divisor
+            if learner.intrinsic_returns:
+                returns = learner.intrinsic_returns
+                scalars["bonus/intrinsic_return"] = sum(returns) / len(returns)
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._add(step=step, summary=Summary(value=values))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _add(self, **fields: object) -> None:
+        self._file.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._file.flush()

@@ -1,0 +1,1 @@
+"""PyTorch building blocks that learners and bonuses share."""

@@ -1,0 +1,73 @@
+"""Running one function eagerly on a CPU, or as a replayed graph on CUDA."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from outrider.core.errors import UsageError
+
+WARMUP_CALLS = 3
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = torch.device("meta")
+    if device.type not in ("cpu", "cuda"):
+        raise UsageError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UsageError(f"Device {name!r} is not available: PyTorch sees no such GPU.")
+    return device
+
+
+def precision(device: torch.device, bfloat16: bool) -> AbstractContextManager:
+    # Cached casts would go stale after an optimiser step, and cannot be captured.
+    if bfloat16:
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+    return nullcontext()
+
+
+class Graphed:
+    """`function` maps tensors to tensors, changes state only in place, draws no random numbers
+    and never reads a tensor's value. On CUDA it is captured once for each set of shapes. What it
+    returns is overwritten by the next call.
+    """
+
+    def __init__(self, function: Callable[..., Any], device: torch.device, enabled: bool = True):
+        self.function, self.device = function, device
+        self.enabled = enabled and device.type == "cuda"
+        self._calls: dict[Any, int] = {}
+        self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
+
+    def __call__(self, *arguments: Tensor) -> Any:
+        if not self.enabled:
+            return self.function(*arguments)
+        shapes = tuple(argument.shape for argument in arguments)
+        if shapes not in self._graphs:
+            self._calls[shapes] = self._calls.get(shapes, 0) + 1
+            if self._calls[shapes] <= WARMUP_CALLS:
+                return self._warm_up(arguments)
+            graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
+            with torch.cuda.graph(graph):  # records the work without doing it
+                outputs = self.function(*inputs)
+            self._graphs[shapes] = graph, inputs, outputs
+        graph, inputs, outputs = self._graphs[shapes]
+        for static, argument in zip(inputs, arguments, strict=True):
+            static.copy_(argument)
+        graph.replay()
+        return outputs
+
+    def _warm_up(self, arguments: tuple[Tensor, ...]) -> Any:
+        """A real call, on a side stream as capture requires, that lets libraries set up."""
+        side = torch.cuda.Stream(self.device)
+        side.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(side):
+            outputs = self.function(*arguments)
+        torch.cuda.synchronize(self.device)
+        return outputs

@@ -1,0 +1,90 @@
+"""From packed rows to what a network takes in: one flat vector, and an image for each image."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from outrider.networks.layout import ObservationLayout, Part
+from outrider.networks.moments import RunningMoments
+
+ATARI_STACK = (4, 84, 84)
+
+
+def _already_scaled(part: Part) -> np.ndarray:
+    """Which numbers are declared to span [0, 1] or [-1, 1]."""
+    if not isinstance(part.space, spaces.Box):
+        return np.ones(part.size, bool)
+    return (np.isin(part.space.low, (0, -1)) & (part.space.high == 1)).ravel()
+
+
+class Inputs(nn.Module):
+    """Codes become one-hot, and numbers are standardised unless their bounds say they are scaled.
+
+    For a policy, pixels are divided by 255. `for_bonus` follows RND instead: every number and
+    pixel is standardised, since a frozen random network cannot adapt to its input's scale, and
+    of Atari's four frames only the newest is kept.
+    """
+
+    code_offsets: Tensor
+
+    def __init__(
+        self, layout: ObservationLayout, for_bonus: bool = False, standardise: bool = True
+    ):
+        super().__init__()
+        self.layout, self.for_bonus = layout, for_bonus
+        self.numbers, self.codes, self.images = map(layout.of_kind, ("numbers", "codes", "image"))
+
+        counts = np.concatenate([[0], *(part.counts for part in self.codes)])
+        self.register_buffer("code_offsets", torch.tensor(counts.cumsum()[:-1]), persistent=False)
+        self.n_categories = int(counts.sum())
+        self.n_numbers = sum(part.size for part in self.numbers)
+        self.flat_width = self.n_numbers + self.n_categories
+
+        scaled = np.concatenate([np.zeros(0, bool), *map(_already_scaled, self.numbers)])
+        exempt = torch.from_numpy(scaled & (not for_bonus) | (not standardise))
+        self.number_moments = None if exempt.all() else RunningMoments(self.n_numbers, exempt)
+
+        self.image_shapes = [
+            (1, 84, 84) if for_bonus and part.image_shape == ATARI_STACK else part.image_shape
+            for part in self.images
+        ]
+        self.pixel_moments = nn.ModuleList(
+            RunningMoments(int(np.prod(shape))) for shape in self.image_shapes if for_bonus
+        )
+
+    def _numbers(self, rows: Tensor) -> Tensor:
+        return join([self.layout.read(rows, part) for part in self.numbers])
+
+    def _pixels(self, rows: Tensor, index: int) -> Tensor:
+        channels, height, width = self.image_shapes[index]
+        return self.layout.read(rows, self.images[index])[:, -channels * height * width :]
+
+    def update(self, rows: Tensor) -> None:
+        """Add observations to the running statistics."""
+        if self.number_moments:
+            self.number_moments.update(self._numbers(rows))
+        for index, moments in enumerate(self.pixel_moments):
+            moments.update(self._pixels(rows, index))
+
+    def forward(self, rows: Tensor) -> list[Tensor]:
+        """The flat vector, if the space has numbers or codes, followed by the images."""
+        flat = []
+        if self.numbers:
+            numbers = self._numbers(rows)
+            flat.append(self.number_moments(numbers) if self.number_moments else numbers)
+        if self.codes:
+            codes = join([self.layout.read(rows, part) for part in self.codes])
+            hot = torch.zeros(len(rows), self.n_categories, device=rows.device)
+            flat.append(hot.scatter_(1, codes.long() + self.code_offsets, 1.0))
+        features = [join(flat)] if flat else []
+        for index, shape in enumerate(self.image_shapes):
+            pixels = self._pixels(rows, index)
+            if self.for_bonus:
+                pixels = self.pixel_moments[index](pixels.float())
+            features.append(pixels.unflatten(1, shape))
+        return features
+
+
+def join(pieces: list[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=1)

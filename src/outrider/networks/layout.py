@@ -1,0 +1,218 @@
+"""Observations of any space, each packed into one row of one tensor.
+
+Buffers, bonuses and CUDA graphs then handle a single tensor, whatever the space. Only the
+encoders look inside a row.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from outrider.core.errors import UsageError
+
+# How many objects, colours and states (or agent directions) a MiniGrid cell can show.
+MINIGRID_CODES = (11, 6, 4)
+MAX_CATEGORIES = 2**17
+MAX_ROW_BYTES = 2**24
+
+
+@dataclass
+class Part:
+    """One leaf of an observation space."""
+
+    path: tuple[Any, ...]
+    space: Space
+    kind: Literal["numbers", "codes", "image"]
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    counts: NDArray = field(default_factory=lambda: np.zeros(0, int))
+    """For codes: how many values each entry can take."""
+    first: Tensor | None = None
+    """For codes that do not start at 0: each entry's lowest value."""
+    channels_last: bool = False
+    columns: slice = field(default_factory=lambda: slice(0))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Channels, height and width. The frames of a stack become channels."""
+        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return self.size // (height * width), height, width
+
+
+def _box_part(path: tuple[Any, ...], space: spaces.Box, beside_mission: bool) -> Part:
+    shape, is_bytes = space.shape, space.dtype == np.uint8
+    symbolic = beside_mission and len(shape) == 3 and max(shape) < 32 and shape[2] == 3
+    if is_bytes and (symbolic or shape == (7, 7, 3)):
+        counts = np.broadcast_to(MINIGRID_CODES, shape).ravel()
+        return Part(path, space, "codes", torch.uint8, shape, counts)
+    if len(shape) in (3, 4) or (len(shape) == 2 and is_bytes):
+        channels_last = len(shape) > 2 and shape[-1] < min(shape[-3:-1])
+        dtype = torch.uint8 if is_bytes else torch.float32
+        image = Part(path, space, "image", dtype, shape, channels_last=channels_last)
+        if min(image.image_shape[1:]) >= 8:
+            return image
+    return Part(path, space, "numbers", torch.float32, shape)
+
+
+def _parts(
+    space: Space, path: tuple[Any, ...] = (), beside_mission: bool = False
+) -> Iterator[Part]:
+    if isinstance(space, spaces.Dict):
+        # MiniGrid's mission is a sentence, which no network here reads.
+        minigrid = {"mission", "image"} <= space.keys()
+        for key, inner in space.items():
+            if not (minigrid and key == "mission"):
+                yield from _parts(inner, (*path, key), minigrid)
+    elif isinstance(space, spaces.Tuple):
+        for index, inner in enumerate(space):
+            yield from _parts(inner, (*path, index))
+    elif isinstance(space, spaces.Box):
+        yield _box_part(path, space, beside_mission)
+    elif isinstance(space, spaces.MultiBinary):
+        yield Part(path, space, "numbers", torch.float32, space.shape)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        first = torch.tensor(np.ravel(space.start)) if np.any(space.start) else None
+        dtype = torch.uint8 if counts.max() <= 256 else torch.float32
+        yield Part(path, space, "codes", dtype, space.shape or (), counts.astype(int), first)
+    else:
+        raise UsageError(
+            f"The observation space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, or a Tuple or Dict of these."
+        )
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A tensor that shares the caller's memory where PyTorch can."""
+    if isinstance(values, Tensor):
+        return values.detach()
+    array = np.asarray(values)
+    if not (array.flags.c_contiguous and array.flags.writeable):
+        array = array.copy()
+    return torch.from_numpy(array)
+
+
+class ObservationLayout:
+    """Rows are bytes if there are pixels or nothing but small codes, and float32 otherwise."""
+
+    def __init__(self, space: Space):
+        self.space, self.parts = space, list(_parts(space))
+        pixels = any(part.kind == "image" and part.dtype == torch.uint8 for part in self.parts)
+        all_bytes = all(part.dtype == torch.uint8 for part in self.parts)
+        self.dtype = torch.uint8 if pixels or all_bytes else torch.float32
+        self.width = 0
+        for part in self.parts:
+            part.dtype = part.dtype if self.dtype == torch.uint8 else torch.float32
+            stop = self.width + part.size * part.dtype.itemsize // self.dtype.itemsize
+            part.columns, self.width = slice(self.width, stop), stop
+        categories = sum(int(part.counts.sum()) for part in self.parts)
+        if not 0 < self.row_bytes <= MAX_ROW_BYTES or categories > MAX_CATEGORIES:
+            raise UsageError(
+                f"Observations have {self.row_bytes:,} bytes and {categories:,} categories; deep "
+                f"learners take 1 to {MAX_ROW_BYTES:,} bytes and {MAX_CATEGORIES:,} categories."
+            )
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.dtype.itemsize
+
+    def of_kind(self, kind: str) -> list[Part]:
+        return [part for part in self.parts if part.kind == kind]
+
+    @property
+    def frames(self) -> int:
+        """How many frames an observation seems to stack, oldest first."""
+        part = self.parts[0]
+        if len(self.parts) > 1 or part.kind != "image":
+            return 1
+        if len(part.shape) == 4:
+            return part.shape[0]
+        channels = part.image_shape[0]
+        stacked = part.shape == (84, 84, 4) if part.channels_last else channels != 3
+        return channels if stacked else 1
+
+    def pack(self, observations: Any, lead: tuple[int, ...], name: str = "observation") -> Tensor:
+        """Check observations with leading axes `lead`, and return one row for each."""
+        pieces = []
+        for part in self.parts:
+            label = name + "".join(f"[{key!r}]" for key in part.path)
+            try:
+                values = as_tensor(functools.reduce(operator.getitem, part.path, observations))
+            except (KeyError, IndexError, TypeError):
+                raise ValueError(f"{label} is missing, or is not an array of numbers.") from None
+            if values.shape != (*lead, *part.shape):
+                expected = (*lead, *part.shape)
+                raise ValueError(f"{label} has the shape {tuple(values.shape)}, not {expected}.")
+            if part.channels_last:
+                values = values.movedim(-1, -3)
+            values = values.reshape(-1, part.size)
+            if part.first is not None:
+                values = values - part.first.to(values.device)
+            _check_values(values, part, label)
+            values = values.to(part.dtype)
+            pieces.append(
+                values if part.dtype == self.dtype else values.contiguous().view(self.dtype)
+            )
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=1)
+
+    def read(self, rows: Tensor, part: Part) -> Tensor:
+        """One part's [batch, size] values; images are channels first."""
+        values = rows if len(self.parts) == 1 else rows[:, part.columns]
+        if part.dtype == self.dtype:
+            return values
+        return (
+            values.clone(memory_format=torch.contiguous_format)
+            .flatten()
+            .view(part.dtype)
+            .view(-1, part.size)
+        )
+
+    def unpack(self, rows: Tensor) -> Any:
+        """Observations as the environment gave them: float32, or int64 for codes."""
+        leaves = {}
+        for part in self.parts:
+            values = self.read(rows, part).to(
+                torch.int64 if part.kind == "codes" else torch.float32
+            )
+            if part.first is not None:
+                values = values + part.first.to(values.device)
+            if part.channels_last:
+                *frames, height, width, channels = part.shape
+                values = values.view(-1, *frames, channels, height, width).movedim(-3, -1)
+            leaves[part.path] = values.reshape(-1, *part.shape)
+        return _nest(self.space, (), leaves)
+
+
+def _nest(space: Space, path: tuple[Any, ...], leaves: dict[tuple[Any, ...], Tensor]) -> Any:
+    if isinstance(space, spaces.Dict):
+        nested = {key: _nest(inner, (*path, key), leaves) for key, inner in space.items()}
+        return {key: value for key, value in nested.items() if value is not None}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(inner, (*path, index), leaves) for index, inner in enumerate(space))
+    return leaves.get(path)
+
+
+def _check_values(values: Tensor, part: Part, label: str) -> None:
+    if values.dtype == torch.uint8 and part.kind != "codes":
+        return
+    array = (values.float() if values.is_floating_point() else values).cpu().numpy()
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise ValueError(f"{label} contains NaN or infinity.")
+    if part.kind == "codes" and ((array >= part.counts).any() or array.min(initial=0) < 0):
+        hint = ""
+        if isinstance(part.space, spaces.Box):
+            hint = " Its shape marks it as MiniGrid's symbols; declare pixels this small as floats."
+        raise ValueError(f"{label} has a value outside its space.{hint}")

@@ -1,0 +1,162 @@
+"""Stored runs arranged for reading: chapters, then tasks, then one series for each agent."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from outrider.core.results import Results
+from outrider.study.statistics import Estimate, mean_band, mean_interval
+from outrider.study.store import Listing, Section, Store, StoredRun
+from outrider.study.summary import distinguishing, flat_settings
+
+MEASURES = {
+    "aulc": "AULC",
+    "final_return": "final return",
+    "final_discounted_return": "final discounted return",
+    "final_train_return": "final training return",
+    "coverage": "pair coverage (%)",
+    "table_coverage": "table coverage (%)",
+    "state_coverage": "state coverage (%)",
+    "cumulative_reward": "cumulative training reward",
+}
+
+
+@dataclass
+class Series:
+    """One configuration at one budget. Its curves are reduced to means and margins."""
+
+    agent: str
+    run: StoredRun
+    results: Results
+    bands: dict[str, tuple[NDArray, NDArray]]
+    settings: dict[str, Any]
+    source: str
+    detail: str = ""
+    """What tells it from another series of the same agent."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.agent} ({self.detail})" if self.detail else self.agent
+
+    def estimate(self, measure: str) -> Estimate:
+        return mean_interval(self.results.scores.get(measure, [float("nan")]))
+
+
+@dataclass
+class Panel:
+    """The series that share a task."""
+
+    task: str
+    series: list[Series]
+    measure: str
+    axis: str | None
+    """The numeric setting that the experiment sweeps, if there is just one."""
+
+
+@dataclass
+class Chapter:
+    section: Section
+    panels: list[Panel] = field(default_factory=list)
+    waiting: int = 0
+    """Runs that were planned and have no results yet."""
+
+
+def agent_name(run: StoredRun) -> str:
+    settings = run.settings
+    if settings.bonus == "none":
+        return f"{settings.learner}, no bonus"
+    return f"{settings.learner} + {settings.bonus}, {settings.mode}"
+
+
+def gather(stores: list[Store]) -> list[Chapter]:
+    """Experiments of one title, in any of the folders, make one chapter."""
+    chapters: dict[str, Chapter] = {}
+    listed: dict[str, list[tuple[Listing, Series]]] = defaultdict(list)
+    for store in stores:
+        sections = list(store.manifest.sections)
+        placed = {member.run for section in sections for member in section.members}
+        sections.append(
+            Section(members=[Listing(run=name) for name in store.runs if name not in placed])
+        )
+        for section in sections:
+            chapter = chapters.setdefault(section.title, Chapter(section))
+            for member in section.members:
+                found = _series(store, member) if member.run in store.runs else []
+                chapter.waiting += max(0, member.seeds - sum(len(s.results.seeds) for s in found))
+                listed[section.title] += [(member, series) for series in found]
+    for title, chapter in chapters.items():
+        chapter.panels = _panels(chapter.section, listed[title])
+    return [chapter for chapter in chapters.values() if chapter.panels or chapter.waiting]
+
+
+def _series(store: Store, member: Listing) -> list[Series]:
+    run, found = store.runs[member.run], []
+    for results in run.results(["scores", "curves", "maps"]):
+        bands = {name: mean_band(results.curves.pop(name)) for name in list(results.curves)}
+        agent = member.agent or agent_name(run)
+        found.append(
+            Series(agent, run, results, bands, flat_settings(run.settings), str(store.folder))
+        )
+    return found
+
+
+def _panels(section: Section, listed: list[tuple[Listing, Series]]) -> list[Panel]:
+    numeric = [
+        name
+        for name in section.swept
+        if all(type(series.settings.get(name)) in (int, float) for _, series in listed)
+    ]
+    axis = numeric[0] if len(numeric) == 1 else None
+
+    by_task: dict[tuple, list[Series]] = defaultdict(list)
+    for member, series in listed:
+        world = {k: v for k, v in series.settings.items() if _names_the_task(k) and k != axis}
+        by_task[member.task or series.settings["env"], tuple(sorted(world.items()))].append(series)
+    names = Counter(name for name, _ in by_task)
+    panels = []
+    for (name, _), group in by_task.items():
+        if names[name] > 1:
+            namesakes = [g[0].run.settings for (other, _), g in by_task.items() if other == name]
+            keys = [k for k in distinguishing([namesakes]) if _names_the_task(k) and k != axis]
+            name = f"{name} ({_spell(group[0], keys)})"
+        _tell_apart(group)
+        panels.append(Panel(name, group, section.measure or _telling_measure(group), axis))
+    return panels
+
+
+def _names_the_task(setting: str) -> bool:
+    return setting in ("env", "maze", "env_code") or setting.startswith("env.")
+
+
+def _spell(series: Series, keys: list[str]) -> str:
+    given = [key for key in keys if series.settings.get(key) is not None]
+    return (
+        ", ".join(f"{key.removeprefix('env.')}={series.settings[key]}" for key in given)
+        or "defaults"
+    )
+
+
+def _tell_apart(group: list[Series]) -> None:
+    by_agent = defaultdict(list)
+    for series in group:
+        by_agent[series.agent].append(series)
+    for alike in by_agent.values():
+        keys = distinguishing([[series.run.settings for series in alike]])
+        budgets = {series.results.steps for series in alike}
+        for series in alike:
+            words = [_spell(series, keys)] if keys else []
+            words += [f"{series.results.steps:,} steps"] if len(budgets) > 1 else []
+            series.detail = ", ".join(words)
+        labels = Counter(series.label for series in alike)
+        for series in [series for series in alike if labels[series.label] > 1]:
+            series.detail = ", ".join(filter(None, [series.detail, series.source]))
+
+
+def _telling_measure(group: list[Series]) -> str:
+    """AULC, unless no agent earned anything: then how much they saw."""
+    for measure in ("aulc", "final_return", "state_coverage", "table_coverage"):
+        if any(abs(series.estimate(measure).mean) > 0 for series in group):
+            return measure
+    return "aulc"

@@ -1,0 +1,75 @@
+"""The answer in words: which agent did best, by how much, and how surely."""
+
+import functools
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outrider.report.content import MEASURES, Panel, Series
+from outrider.study.statistics import mean_interval, rank
+
+# Scores are comparable only under the same values of these.
+PROTOCOL = ("gamma", "eval_every", "horizon")
+
+
+def samples(panel: Panel, measure: str) -> dict[str, NDArray]:
+    """Each agent's scores, one for each seed. Along a sweep, a seed's scores are averaged."""
+    if panel.axis is None:
+        return {series.label: _scores(series, measure) for series in panel.series}
+    averaged = {}
+    for agent, line in lines(panel).items():
+        seeds = functools.reduce(np.intersect1d, (series.results.seeds for series in line))
+        rows = [_scores(series, measure)[np.isin(series.results.seeds, seeds)] for series in line]
+        averaged[agent] = np.mean(rows, axis=0)
+    return averaged
+
+
+def lines(panel: Panel) -> dict[str, list[Series]]:
+    """The series that differ only along the panel's axis, in its order."""
+    grouped = defaultdict(list)
+    for series in sorted(panel.series, key=lambda series: series.settings[panel.axis or ""]):
+        others = [w for w in series.detail.split(", ") if w and not w.startswith(_prefix(panel))]
+        grouped[f"{series.agent} ({', '.join(others)})" if others else series.agent].append(series)
+    return dict(grouped)
+
+
+def _prefix(panel: Panel) -> str:
+    return f"{(panel.axis or '').removeprefix('env.')}="
+
+
+def _scores(series: Series, measure: str) -> NDArray:
+    return series.results.scores.get(measure, np.full(len(series.results.seeds), np.nan))
+
+
+def mismatches(panel: Panel) -> list[str]:
+    """What makes this panel's scores unlike each other."""
+    relevant = PROTOCOL if panel.measure in ("aulc", "final_discounted_return") else ("horizon",)
+    differing = ["steps"] if len({series.results.steps for series in panel.series}) > 1 else []
+    if panel.axis and panel.axis.startswith("env."):
+        return differing  # the protocol follows the task along the sweep
+    return differing + [n for n in relevant if len({s.settings[n] for s in panel.series}) > 1]
+
+
+def verdict(panel: Panel) -> str:
+    scores = samples(panel, panel.measure)
+    names, measure = list(scores), MEASURES.get(panel.measure, panel.measure)
+    if panel.axis:
+        measure += f" averaged over {panel.axis.removeprefix('env.')}"
+    ranking = rank(list(scores.values()))
+    best = names[ranking.order[0]]
+    standing = f"{measure} of {mean_interval(scores[best])}"
+    if len(names) == 1:
+        seeds = len(scores[best])
+        return f"{best} reached {standing} over {seeds} seed{'s' * (seeds > 1)}."
+    if differing := mismatches(panel):
+        return f"No ranking: these runs differ in {' and '.join(differing)}."
+    others = [names[index] for index in ranking.order[1:]]
+    if ranking.has_winner:
+        return f"{best} did best, with {standing}: {ranking.leads[0]} ahead of {others[0]}."
+    close = [name for name, lead in zip(others, ranking.leads, strict=True) if not lead.above_zero]
+    rivals = " or ".join(close) if len(close) <= 3 else f"{len(close)} others"
+    return (
+        f"No clear winner. {best} leads with {standing}, "
+        f"but these seeds do not separate it from {rivals}."
+    )

@@ -1,0 +1,1 @@
+"""Grids of runs: resolving, executing, storing and comparing them."""

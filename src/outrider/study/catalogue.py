@@ -1,0 +1,75 @@
+"""The names that users choose from, and which go together."""
+
+from outrider.bonuses import BONUSES as DEEP_BONUSES
+from outrider.core.errors import UsageError, unknown
+from outrider.core.settings import LEARNERS, MODES, TabularSettings, bonus_terms
+
+LEARNER_TEXTS = {
+    "dyna": "Tabular. Dyna-Q, Dyna-Q+ and decoupled Dyna-Q+",
+    "dqn": "Deep. Double DQN, for discrete actions",
+}
+TABULAR_BONUSES = {
+    "recency": "√(steps since the pair was tried)",
+    "novelty": "1/√(times the pair was tried)",
+    "dance": "Novelty that settles at how late a state is reached",
+    "prediction": "The model's recent error in predicting the pair's successor",
+}
+MODE_TEXTS = {
+    "integrated": "One policy learns r_e + β·r_i",
+    "decoupled": "An explorer learns r_e + β·r_i and acts; an exploiter learns r_e",
+    "decoupled-intrinsic": "The same, but the explorer learns β·r_i alone",
+}
+PRESETS = {
+    "thesis": "The decoupling thesis, read so that it gives its results",
+    "thesis-literal": "The thesis as printed",
+    "dance-paper": "The DANCE paper's maze and Atari setups",
+}
+MAX_FACTORS = 8
+
+
+def is_tabular(learner: str) -> bool:
+    return issubclass(LEARNERS[learner], TabularSettings)
+
+
+def factors(bonus: str) -> list[str]:
+    return [name for term in bonus_terms(bonus) for name in term]
+
+
+def check_names(
+    learner: str | None, bonus: str | None, mode: str | None, preset: str | None
+) -> None:
+    for kind, name, known in (
+        ("learner", learner, LEARNERS),
+        ("mode", mode, MODES),
+        ("preset", preset, PRESETS),
+    ):
+        if name is not None and name not in known:
+            raise unknown(kind, str(name), known)
+    names = factors("none" if bonus is None else bonus)
+    if len(names) > MAX_FACTORS:
+        raise UsageError(f"A bonus may combine at most {MAX_FACTORS} others, not {len(names)}.")
+    for name in names:
+        if name in ("", "none"):
+            raise UsageError(f"Cannot read the bonus {bonus!r}. Combine bonuses as a+b or a*b.")
+        if ":" not in name and name not in TABULAR_BONUSES and name not in DEEP_BONUSES:
+            raise unknown("bonus", name, ["none", *TABULAR_BONUSES, *DEEP_BONUSES])
+
+
+def check_combination(learner: str, bonus: str, mode: str) -> None:
+    """Refuse a combination that makes no sense, naming the nearest one that does."""
+    if bonus == "none" and mode != "integrated":
+        raise UsageError(
+            f"The mode {mode!r} needs a bonus for its explorer to follow. "
+            "Choose one, or use the mode 'integrated'."
+        )
+    for name in factors(bonus):
+        if is_tabular(learner) and name not in TABULAR_BONUSES:
+            raise UsageError(
+                f"The bonus {name!r} needs a deep learner, and {learner!r} is tabular. "
+                "Use the learner 'dqn', or the bonus 'novelty'."
+            )
+        if not is_tabular(learner) and name in TABULAR_BONUSES and name not in DEEP_BONUSES:
+            raise UsageError(
+                f"The bonus {name!r} needs a table of state-action pairs, and {learner!r} has "
+                "none. Use the learner 'dyna', or the bonus 'rnd'."
+            )

@@ -1,0 +1,146 @@
+"""A study: experiments, each a grid of environments × agents × swept settings × seeds."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from outrider.core.errors import UsageError
+from outrider.core.seeding import MAX_SEED
+from outrider.core.settings import Checked, validated
+from outrider.envs.mdp import check_range
+from outrider.study.resolve import Config, Inspected, resolve
+
+MAX_CONFIGS = 10_000
+MAX_RUNS = 1_000_000
+
+
+class Layer(Checked):
+    """What a study, an experiment, an environment or an agent may each set. Later ones win."""
+
+    preset: str | None = None
+    steps: int | None = None
+    set: dict[str, Any] = {}
+
+
+class EnvEntry(Layer):
+    env: Any
+    label: str | None = None
+    args: dict[str, Any] = {}
+
+
+class AgentEntry(Layer):
+    label: str | None = None
+    learner: str | None = None
+    bonus: Any = None
+    mode: str | None = None
+
+
+class ExperimentEntry(Layer):
+    title: str = ""
+    description: str = ""
+    seeds: int = 1
+    seed: int = 0
+    measure: str | None = None
+    envs: list[Any] = []
+    agents: list[Any] = [{}]
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+
+
+class StudyEntry(ExperimentEntry):
+    experiments: list[dict[str, Any]] = []
+
+
+@dataclass(frozen=True)
+class Member:
+    config: Config
+    seeds: range
+    task_label: str | None
+    agent_label: str | None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    entry: ExperimentEntry
+    members: list[Member]
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    description: str
+    experiments: list[Experiment]
+
+
+def make_plan(
+    contents: Mapping[str, Any],
+    folder: Path = Path(),
+    steps: int | None = None,
+    seeds: int | None = None,
+) -> Plan:
+    """Check a whole study and resolve every configuration. `steps` and `seeds` override its own."""
+    study = validated(StudyEntry, contents, "study key")
+    shared = {key: getattr(study, key) for key in study.model_fields_set}
+    shared = {k: v for k, v in shared.items() if k not in ("experiments", "title", "description")}
+    entries = []
+    for own in study.experiments or [{}]:
+        entry = validated(ExperimentEntry, {**shared, **own}, "study key")
+        changes = {"set": study.set | entry.set, "seeds": entry.seeds if seeds is None else seeds}
+        entries.append(entry.model_copy(update=changes))
+    _check_size(entries)
+    tasks: Inspected = {}
+    experiments = [Experiment(entry, _members(entry, folder, steps, tasks)) for entry in entries]
+    return Plan(study.title, study.description, experiments)
+
+
+def _check_size(entries: list[ExperimentEntry]) -> None:
+    configs = runs = 0
+    for entry in entries:
+        if not (entry.envs and entry.agents):
+            raise UsageError('A study needs environments and agents, as in envs = ["CartPole-v1"].')
+        check_range("seeds", entry.seeds, 1, MAX_RUNS)
+        check_range("seed", entry.seed, 0, MAX_SEED - entry.seeds + 1)
+        size = len(entry.envs) * len(entry.agents) * math.prod(map(len, entry.sweep.values()))
+        configs, runs = configs + size, runs + size * entry.seeds
+    if configs > MAX_CONFIGS or runs > MAX_RUNS:
+        raise UsageError(
+            f"The study has {configs:,} configurations and {runs:,} runs; the limits are "
+            f"{MAX_CONFIGS:,} and {MAX_RUNS:,}."
+        )
+
+
+def _members(
+    entry: ExperimentEntry, folder: Path, steps: int | None, tasks: Inspected
+) -> list[Member]:
+    envs = [validated(EnvEntry, _table(env, "env"), "environment key") for env in entry.envs]
+    agents = [validated(AgentEntry, _table(agent, "bonus"), "agent key") for agent in entry.agents]
+    members = []
+    for env, agent, *values in itertools.product(envs, agents, *entry.sweep.values()):
+        swept = dict(zip(entry.sweep, values, strict=True))
+        env_args = {
+            k.removeprefix("env."): swept.pop(k) for k in list(swept) if k.startswith("env.")
+        }
+        choices = {key: swept.pop(key, getattr(agent, key)) for key in ("learner", "bonus", "mode")}
+        budgets = (steps, agent.steps, env.steps, entry.steps)
+        beside_study = isinstance(env.env, str) and (folder / env.env).is_file()
+        config = resolve(
+            folder / env.env if beside_study else env.env,
+            **choices,
+            preset=agent.preset or env.preset or entry.preset,
+            steps=next((budget for budget in budgets if budget is not None), None),
+            env_args=env.args | env_args,
+            given=entry.set | env.set | agent.set | swept,
+            tasks=tasks,
+        )
+        seeds = range(entry.seed, entry.seed + entry.seeds)
+        members.append(Member(config, seeds, env.label, agent.label))
+    return members
+
+
+def _table(item: Any, key: str) -> Mapping[str, Any]:
+    """A bare name stands for a table with that one key."""
+    return item if isinstance(item, Mapping) else {key: item}

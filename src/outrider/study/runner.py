@@ -1,0 +1,158 @@
+"""Running a plan: find what is missing from the folder, run it, and store it."""
+
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outrider.core.errors import RunError, UsageError
+from outrider.core.job import Job, Stopped
+from outrider.study.catalogue import is_tabular
+from outrider.study.plan import Plan
+from outrider.study.resolve import Config
+from outrider.study.store import Listing, Section, Store, StoredRun
+from outrider.study.workers import LocalPool
+
+# About a second of compiled work: what an interruption can lose, and what one file holds.
+STEPS_PER_JOB = 20_000_000
+SEEDS_PER_JOB = 4096
+
+
+@dataclass
+class Work:
+    """What a plan wants of one configuration."""
+
+    config: Config
+    seeds: NDArray
+    run: StoredRun | None
+    missing: NDArray
+
+
+@dataclass
+class Outcome:
+    failures: list[tuple[str, BaseException]] = field(default_factory=list)
+    stopped: bool = False
+
+
+def survey(plan: Plan, store: Store | None) -> list[Work]:
+    """Each distinct configuration once, at the longest budget asked for."""
+    wanted: dict[str, tuple[Config, NDArray]] = {}
+    for member in (member for experiment in plan.experiments for member in experiment.members):
+        identity = member.config.settings.model_dump_json()
+        config, seeds = wanted.get(identity, (member.config, np.zeros(0, np.int64)))
+        longest = max(config, member.config, key=lambda config: config.steps)
+        wanted[identity] = (
+            longest,
+            np.union1d(seeds, np.arange(member.seeds.start, member.seeds.stop)),
+        )
+    work = []
+    for config, seeds in wanted.values():
+        run = store.find(config) if store else None
+        work.append(Work(config, seeds, run, run.missing(seeds, config.steps) if run else seeds))
+    return work
+
+
+def register(plan: Plan, store: Store, work: list[Work]) -> None:
+    """Give every configuration its folder, and record the experiments for the report."""
+    names = {}
+    for item in work:
+        item.run = item.run or store.add(item.config)
+        names[item.config.settings.model_dump_json()] = item.run.folder.name
+    sections = []
+    for experiment in plan.experiments:
+        listings = {}
+        for member in experiment.members:
+            name = names[member.config.settings.model_dump_json()]
+            listings[name] = Listing(
+                run=name, task=member.task_label, agent=member.agent_label, seeds=len(member.seeds)
+            )
+        presented = experiment.entry.model_dump(include=set(Section.model_fields))
+        sections.append(
+            Section(
+                **presented, swept=list(experiment.entry.sweep), members=list(listings.values())
+            )
+        )
+    store.describe(plan.title, plan.description, sections)
+
+
+def make_jobs(work: list[Work], workers: int, device: str) -> list[Job]:
+    jobs = []
+    # With few configurations, each is split so that every worker has a share.
+    shares = workers if sum(len(item.missing) > 0 for item in work) < 4 * workers else 1
+    for item in work:
+        config, seeds, run = item.config, item.missing, item.run
+        count = len(seeds)
+        if is_tabular(config.settings.learner) and config.task.mdp:
+            needed = max(count * config.steps / STEPS_PER_JOB, count / SEEDS_PER_JOB)
+            count = min(count, shares * math.ceil(needed / shares))
+        if count and run:
+            jobs += [
+                Job(
+                    run.settings,
+                    config.source,
+                    config.task,
+                    part,
+                    config.steps,
+                    run.folder,
+                    device,
+                    config.user_code,
+                )
+                for part in np.array_split(seeds, count)
+            ]
+    return jobs
+
+
+def run_jobs(pool: LocalPool, store: Store) -> Outcome:
+    outcome = Outcome()
+    with closing(pool), _stop_on_signal(pool, outcome), closing(pool.run()) as finished:  # type: ignore[type-var]
+        for job, result in finished:
+            if isinstance(result, Stopped):
+                outcome.stopped = True
+            elif isinstance(result, BaseException):
+                outcome.failures.append((_describe_failure(job, result), result))
+            else:
+                store.runs[job.folder.name].add(result)
+    for name, steps in {
+        (j.folder.name, j.steps) for j in pool.jobs if is_tabular(j.settings.learner)
+    }:
+        store.runs[name].merge_small_shards(steps)
+    return outcome
+
+
+def _describe_failure(job: Job, error: BaseException) -> str:
+    settings, seeds = job.settings, job.seeds
+    which = f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
+    cause = (
+        str(error)
+        if isinstance(error, RunError | UsageError)
+        else f"{type(error).__name__}: {error}"
+    )
+    return (
+        f"{settings.env}, {settings.learner} + {settings.bonus}, {settings.mode}, {which}: {cause}"
+    )
+
+
+@contextmanager
+def _stop_on_signal(pool: LocalPool, outcome: Outcome) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM lets running jobs save their work. The second does not wait."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def on_signal(*_: object) -> None:
+        if outcome.stopped:
+            raise KeyboardInterrupt
+        outcome.stopped = True
+        pool.stop()
+
+    previous = {kind: signal.signal(kind, on_signal) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for kind, handler in previous.items():
+            signal.signal(kind, handler or signal.SIG_DFL)

@@ -1,0 +1,97 @@
+"""`Results` as a file of named arrays, which holds no pickled objects."""
+
+import json
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outrider.core.errors import UsageError
+from outrider.core.files import atomic
+from outrider.core.results import Results
+
+GROUPS = ("scores", "curves", "maps", "policy")
+PER_SEED = ("scores", "curves", "policy")
+
+
+def write(path: Path, results: Results) -> None:
+    arrays: dict[str, Any] = {
+        "seeds": results.seeds,
+        "curve_steps": results.curve_steps,
+        "map_steps": results.map_steps,
+        "about": json.dumps({"notes": results.notes, "versions": results.versions}),
+    }
+    for group in GROUPS:
+        arrays |= {f"{group}/{name}": array for name, array in getattr(results, group).items()}
+    with atomic(path) as file:
+        np.savez(file, **arrays)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            yield arrays
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, TypeError) as error:
+        raise UsageError(
+            f"{path} is damaged ({error}). Delete it, and its seeds will be run again."
+        ) from error
+
+
+def read(path: Path, groups: Collection[str] = ()) -> Results:
+    """A shard's seeds and schedule, and the named groups of arrays."""
+    with opened(path) as arrays:
+        curve_steps, about = arrays["curve_steps"], json.loads(str(arrays["about"]))
+        results = Results(
+            arrays["seeds"], int(curve_steps[-1]), {}, curve_steps, {}, arrays["map_steps"]
+        )
+        results.notes, results.versions = about["notes"], about["versions"]
+        for key in arrays:
+            group, _, name = key.partition("/")
+            if group in groups:
+                getattr(results, group)[name] = arrays[key]
+    return results
+
+
+def only(results: Results, rows: NDArray) -> Results:
+    """Some of the seeds. Maps are means, and stay as they are."""
+    if rows.dtype == bool and rows.all():
+        return results
+    groups: dict[str, Any] = {
+        group: {name: array[rows] for name, array in getattr(results, group).items()}
+        for group in PER_SEED
+    }
+    return replace(results, seeds=results.seeds[rows], **groups)
+
+
+def merge(parts: list[Results]) -> Results:
+    """Results with one budget and different seeds as one, in order of seed."""
+    if len(parts) == 1:
+        return parts[0]
+    parts = sorted(parts, key=lambda part: part.seeds[0])
+    seeds = np.concatenate([part.seeds for part in parts])
+
+    def shared(group: str) -> list[str]:
+        names = getattr(parts[0], group)
+        return [name for name in names if all(name in getattr(part, group) for part in parts)]
+
+    groups: dict[str, Any] = {
+        group: {n: np.concatenate([getattr(p, group)[n] for p in parts]) for n in shared(group)}
+        for group in PER_SEED
+    }
+    merged = replace(
+        parts[0],
+        seeds=seeds,
+        maps={
+            n: sum(p.maps[n] * (len(p.seeds) / len(seeds)) for p in parts) for n in shared("maps")
+        },  # type: ignore[misc]
+        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        versions=sorted({version for part in parts for version in part.versions}),
+        **groups,
+    )
+    return merged if (np.diff(seeds) > 0).all() else only(merged, seeds.argsort())

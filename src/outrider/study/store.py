@@ -1,0 +1,240 @@
+"""The run folder. docs/run-folder.md describes its format.
+
+Every file is written atomically and results are only ever added, so a reader needs no lock and
+an interruption at any moment leaves a folder that opens.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+
+from outrider.core.errors import UsageError
+from outrider.core.files import PARTIAL, atomic, write_text
+from outrider.core.results import Results
+from outrider.core.settings import LEARNERS, Settings
+from outrider.envs.mdp import Picture
+from outrider.study import shards
+from outrider.study.resolve import Config
+
+FORMAT = 1
+MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
+# Shards with fewer seeds than this are merged once their configuration is done.
+SMALL_SHARD = 256
+# Every setting that may have been fitted to a budget.
+SCHEDULES = {"eval_every", "warmup", "epsilon_steps", "rollout"}
+
+
+class Listing(BaseModel):
+    """A configuration's place in an experiment."""
+
+    run: str
+    task: str | None = None
+    agent: str | None = None
+    seeds: int = 0
+
+
+class Section(BaseModel):
+    """An experiment as the report presents it."""
+
+    title: str = ""
+    description: str = ""
+    measure: str | None = None
+    swept: list[str] = []
+    members: list[Listing] = []
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    title: str = ""
+    description: str = ""
+    sections: list[Section] = []
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """One configuration's folder."""
+
+    folder: Path
+    settings: Settings
+    fitted: frozenset[str]
+
+    def results(self, groups: Collection[str] = ()) -> list[Results]:
+        """One `Results` for each budget, longest first. Each seed is in its longest only."""
+        by_budget: dict[int, list[Results]] = {}
+        taken = np.zeros(0, np.int64)
+        for shard in sorted(self._shards(groups).values(), key=lambda s: (-s.steps, -len(s.seeds))):
+            new = ~np.isin(shard.seeds, taken)
+            if new.any():
+                by_budget.setdefault(shard.steps, []).append(shards.only(shard, new))
+                taken = np.append(taken, shard.seeds[new])
+        return [shards.merge(parts) for parts in by_budget.values()]
+
+    def missing(self, seeds: NDArray, steps: int) -> NDArray:
+        """Those of `seeds` that have not yet run for `steps` steps."""
+        done = [shard.seeds for shard in self._shards(()).values() if shard.steps >= steps]
+        return np.setdiff1d(seeds, np.concatenate(done)) if done else seeds
+
+    def add(self, results: Results) -> Path:
+        digest = hashlib.sha256(results.seeds.tobytes()).hexdigest()[:8]
+        span = f"{results.seeds[0]}-{results.seeds[-1]}"
+        path = self.folder / f"results-{results.steps}-steps-seeds-{span}-{digest}.npz"
+        shards.write(path, results)
+        return path
+
+    def merge_small_shards(self, steps: int) -> None:
+        small = {
+            path: shard.seeds
+            for path, shard in self._shards(()).items()
+            if shard.steps == steps and len(shard.seeds) < SMALL_SHARD
+        }
+        # Largest first: after a crash in mid-merge, the merged shard already holds the others.
+        parts, taken = [], np.zeros(0, np.int64)
+        for path in sorted(small, key=lambda path: -len(small[path])) if len(small) > 1 else ():
+            if (new := ~np.isin(small[path], taken)).any():
+                parts.append(shards.only(shards.read(path, shards.GROUPS), new))
+                taken = np.append(taken, small[path])
+        if parts:
+            for path in small.keys() - {self.add(shards.merge(parts))}:
+                path.unlink()
+
+    def picture(self) -> Picture | None:
+        if not (self.folder / "picture.npz").exists():
+            return None
+        with shards.opened(self.folder / "picture.npz") as arrays:
+            return Picture(arrays["walls"].shape[1:], **arrays)
+
+    def _shards(self, groups: Collection[str]) -> dict[Path, Results]:
+        try:
+            return {p: shards.read(p, groups) for p in sorted(self.folder.glob("results-*.npz"))}
+        except FileNotFoundError:
+            return self._shards(groups)  # a running study has just merged them
+
+
+class Store:
+    def __init__(self, folder: Path):
+        """Open an existing run folder."""
+        self.folder = folder
+        if not (folder / MANIFEST).is_file():
+            raise UsageError(f"{folder} is not a run folder: it has no {MANIFEST}.")
+        with _reading(folder / MANIFEST) as contents:
+            if contents["format"] > FORMAT:
+                raise UsageError(
+                    f"{folder} has format {contents['format']}, and this Outrider reads up to "
+                    f"{FORMAT}. Upgrade Outrider to open it."
+                )
+            self.manifest = Manifest.model_validate(contents)
+        self.runs: dict[str, StoredRun] = {}
+        self._alike: dict[str, list[StoredRun]] = {}
+        for path in sorted(folder.glob("runs/*/settings.json")):
+            with _reading(path) as contents:
+                model = LEARNERS[contents["settings"]["learner"]]
+                settings = model.model_validate(contents["settings"])
+                self._index(StoredRun(path.parent, settings, frozenset(contents["fitted"])))
+
+    @classmethod
+    @contextmanager
+    def for_writing(cls, folder: Path) -> Iterator["Store"]:
+        """Open or create a run folder, which no other process may write to meanwhile."""
+        if not (folder / MANIFEST).exists():
+            for name in (SUMMARY, REPORT):
+                if (folder / name).exists():
+                    raise UsageError(f"{folder / name} is not Outrider's. Choose another folder.")
+        lock = FileLock(folder / ".lock")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UsageError(
+                f"Another process is writing to {folder}. Wait for it to end."
+            ) from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+        try:
+            if not (folder / MANIFEST).exists():
+                write_text(folder / MANIFEST, Manifest().model_dump_json())
+            store = cls(folder)
+            for leftover in folder.glob(f"runs/**/.*{PARTIAL}"):
+                leftover.unlink()
+            yield store
+        finally:
+            lock.release()
+
+    def find(self, config: Config) -> StoredRun | None:
+        """The stored run with these settings, apart from any that both fitted to their budgets."""
+        wanted = config.settings
+        alike = self._alike.get(_unscheduled(wanted), [])
+        for run in sorted(alike, key=lambda run: run.settings != wanted):
+            kept = {name: getattr(run.settings, name) for name in config.fitted & run.fitted}
+            if wanted.model_copy(update=kept).model_dump() == run.settings.model_dump():
+                return run
+        return None
+
+    def add(self, config: Config) -> StoredRun:
+        settings = config.settings.model_dump(mode="json")
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+        run = StoredRun(
+            self.folder / "runs" / f"{slug(config.settings)}-{digest}",
+            config.settings,
+            config.fitted,
+        )
+        if picture := config.task.picture:
+            with atomic(run.folder / "picture.npz") as file:
+                np.savez_compressed(
+                    file, **{k: v for k, v in vars(picture).items() if k != "shape"}
+                )
+        record = {"settings": settings, "fitted": sorted(config.fitted)}
+        write_text(run.folder / "settings.json", json.dumps(record, indent=1))
+        self._index(run)
+        return run
+
+    def describe(self, title: str, description: str, sections: list[Section]) -> None:
+        """Record a study's experiments. One with a known title keeps its earlier members too."""
+        by_title = {section.title: section for section in self.manifest.sections}
+        for section in sections:
+            earlier = by_title.get(section.title, Section()).members
+            listed = {member.run for member in section.members}
+            members = [*(m for m in earlier if m.run not in listed), *section.members]
+            by_title[section.title] = section.model_copy(update={"members": members})
+        self.manifest = Manifest(
+            title=title or self.manifest.title,
+            description=description or self.manifest.description,
+            sections=list(by_title.values()),
+        )
+        write_text(self.folder / MANIFEST, self.manifest.model_dump_json(indent=1))
+
+    def _index(self, run: StoredRun) -> None:
+        self.runs[run.folder.name] = run
+        self._alike.setdefault(_unscheduled(run.settings), []).append(run)
+
+
+def slug(settings: Settings) -> str:
+    """A readable name for a configuration, safe on every file system."""
+    env = settings.env.rpartition("/")[2][:40]
+    words = f"{env}-{settings.learner}-{settings.bonus[:30]}-{settings.mode}"
+    return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-")
+
+
+def _unscheduled(settings: Settings) -> str:
+    return json.dumps(settings.model_dump(mode="json", exclude=SCHEDULES), sort_keys=True)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    try:
+        yield json.loads(path.read_text(encoding="utf-8"))
+    except UsageError:
+        raise
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{path} is damaged, or was written by a newer Outrider: {str(error)[:300]}"
+        ) from error

@@ -1,0 +1,1 @@
+"""The tabular engine: compiled learners, and the loops that drive them."""

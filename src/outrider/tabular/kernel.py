@@ -1,0 +1,146 @@
+"""The fully compiled loop: act, step, learn and evaluate, for many seeds, without the GIL.
+
+`learner` is a module with `create`, `act`, `learn`, `greedy`, `appraise`, `is_full`, `grown` and
+`memory`. Numba resolves it while compiling, so the loop is written once and costs no dispatch.
+"""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from outrider.core import tally as tallies
+from outrider.core.jit import entry, outlined
+from outrider.core.job import STEPS_DONE, STOP
+from outrider.core.results import Schedule
+from outrider.core.seeding import Stream
+from outrider.tabular import dyna
+from outrider.tabular import world as worlds
+from outrider.tabular.records import Records, record_end, record_frame
+
+ENVIRONMENT, LEARNER, EVALUATION = map(int, (Stream.ENVIRONMENT, Stream.LEARNER, Stream.EVALUATION))
+
+CURSOR = np.dtype(
+    [
+        ("state", "u4"),
+        ("phase", "u4"),
+        ("point", "i8"),
+        ("frame", "i8"),
+        ("next_evaluation", "i8"),
+        ("bonus", "f8"),  # summed since the last point
+    ]
+)
+
+
+class Protocol(NamedTuple):
+    schedule: Schedule
+    gamma: float
+    horizon: int
+    eval_episodes: int
+    final_episodes: int
+
+
+class Run(NamedTuple):
+    row: int
+    cursor: NDArray  # [1] of CURSOR
+    generator: NDArray
+    tally: tallies.Tally
+    examiner: worlds.Examiner
+
+
+@outlined
+def _interact(learner: ModuleType, agent: Any, world: worlds.World, run: Run, until: int) -> bool:
+    """Train up to step `until`. False if the agent ran out of room first."""
+    cursor, tally = run.cursor[0], run.tally
+    for step in range(tally.totals[0]["steps"], until):
+        if learner.is_full(agent):
+            return False
+        while step >= world.changes[cursor["phase"]]:
+            cursor["phase"] += 1
+        state = cursor["state"]
+        action = np.uint32(learner.act(agent, state))
+        outcome = worlds.step(world, cursor["phase"], state, action, run.generator)
+        reward, successor, ended = outcome["reward"], outcome["successor"], outcome["ends"] != 0
+        cut = tally.running[0]["length"] + 1 == world.limit
+        cursor["bonus"] += learner.learn(agent, state, action, reward, successor, ended, cut)
+        tallies.count_move(tally, 0, state, action, successor)
+        tallies.count_reward(tally, 0, reward, ended or cut)
+        cursor["state"] = worlds.first_state(world, run.generator) if ended or cut else successor
+    return True
+
+
+@outlined
+def _advance(
+    learner: ModuleType,
+    agent: Any,
+    world: worlds.World,
+    protocol: Protocol,
+    run: Run,
+    records: Records,
+    signals: NDArray,
+) -> bool:
+    """Train and measure up to the next point of the curves. False if the agent needs room."""
+    cursor, totals, schedule = run.cursor[0], run.tally.totals[0], protocol.schedule
+    point, evaluation = cursor["point"], (0.0, 0.0)
+    while totals["steps"] < schedule.curve_steps[point]:
+        until = min(cursor["next_evaluation"], schedule.curve_steps[point])
+        if not _interact(learner, agent, world, run, until):
+            return False
+        if until == cursor["next_evaluation"]:
+            evaluation = worlds.evaluate(
+                learner, agent, world, cursor["phase"], run.examiner, protocol.eval_episodes
+            )
+            totals["aulc"] += evaluation[1]
+            cursor["next_evaluation"] += schedule.eval_every
+    if point + 1 == len(schedule.curve_steps):
+        evaluation = worlds.evaluate(
+            learner, agent, world, cursor["phase"], run.examiner, protocol.final_episodes
+        )
+        record_end(learner, agent, run.tally, records, run.row)
+
+    elapsed = totals["steps"] - (schedule.curve_steps[point - 1] if point else 0)
+    row = records.snapshots[run.row, point]
+    tallies.snapshot(run.tally, evaluation, cursor["bonus"] / elapsed, row)
+    if totals["steps"] == schedule.map_steps[cursor["frame"]]:
+        record_frame(learner, agent, run.tally, records, cursor["frame"])
+        cursor["frame"] += 1
+    cursor["point"], cursor["bonus"] = point + 1, 0.0
+    signals[STEPS_DONE] += elapsed
+    return True
+
+
+@register_jitable
+def _train(
+    learner: ModuleType,
+    rules: Any,
+    world: worlds.World,
+    protocol: Protocol,
+    keys: NDArray,
+    records: Records,
+    signals: NDArray,
+) -> None:
+    _, n_states, n_actions, _ = world.outcomes.shape
+    for row in range(len(keys)):
+        agent = learner.create(rules, n_states, n_actions, keys[row, LEARNER])
+        run = Run(
+            row,
+            np.zeros(1, CURSOR),
+            np.zeros(1, np.uint64),
+            tallies.new_tally(1, n_states, n_actions),
+            worlds.new_examiner(world, protocol.gamma, protocol.horizon, keys[row, EVALUATION]),
+        )
+        run.generator[0] = keys[row, ENVIRONMENT]
+        run.cursor[0]["state"] = worlds.first_state(world, run.generator)
+        run.cursor[0]["next_evaluation"] = protocol.schedule.eval_every
+        while run.cursor[0]["point"] < len(protocol.schedule.curve_steps):
+            if signals[STOP]:
+                return
+            if not _advance(learner, agent, world, protocol, run, records, signals):
+                agent = learner.grown(agent)
+
+
+@entry
+def train_dyna(*arguments: Any) -> None:
+    _train(dyna, *arguments)

@@ -1,0 +1,102 @@
+"""What Outrider prints while and after it runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from outrider.report import tables, verdicts
+from outrider.report.content import Chapter
+from outrider.study.runner import Work
+from outrider.study.store import REPORT, SUMMARY
+from outrider.study.summary import NAMES, flat_settings
+
+# A study with more series than this prints its verdicts, and leaves tables to the report.
+MAX_TABLE_ROWS = 40
+
+
+def make_console(quiet: bool = False, stderr: bool = False) -> Console:
+    """Users' text is never read as markup, and piped output is never wrapped."""
+    plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+    console = Console(quiet=quiet, stderr=stderr, **plain)
+    if not (console.is_terminal or console.is_jupyter):
+        console.width = 200
+    return console
+
+
+def show_table(console: Console, table: tables.Table, numeric: bool = True) -> None:
+    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, name in enumerate(table.header):
+        shown.add_column(name, justify="right" if index and numeric else "left", overflow="fold")
+    for row in table.rows:
+        shown.add_row(*row)
+    console.print(shown)
+
+
+def show_plan(console: Console, work: list[Work]) -> None:
+    if len(work) == 1:
+        flat = flat_settings(work[0].run.settings if work[0].run else work[0].config.settings)
+        console.print("  ".join(f"{name}={flat.pop(name)}" for name in NAMES), style="bold")
+        console.print(", ".join(f"{k}={v}" for k, v in flat.items() if v is not None), style="dim")
+    runs, missing = sum(len(item.seeds) for item in work), sum(len(item.missing) for item in work)
+    steps = sum(len(item.missing) * item.config.steps for item in work)
+    console.print(
+        f"Runs: {runs:,}, of which {runs - missing:,} are stored. Steps to take: {steps:,}."
+    )
+    for item in work:
+        settings = item.config.settings
+        kept = [
+            f"{name}={getattr(item.run.settings, name)}"
+            for name in sorted(item.config.fitted)
+            if item.run and getattr(item.run.settings, name) != getattr(settings, name)
+        ]
+        if kept:
+            console.print(
+                f"{settings.learner} + {settings.bonus} on {settings.env} keeps the schedules "
+                f"fitted to its first budget: {', '.join(kept)}. A new folder would refit them."
+            )
+
+
+@contextmanager
+def progress_bar(console: Console, total: int, steps_done: Callable[[], int]) -> Iterator[None]:
+    """A bar that polls the running jobs whenever it redraws."""
+
+    class Polling(progress.Progress):
+        def get_renderables(self) -> Any:
+            for task in self.task_ids:
+                self.update(task, completed=steps_done())
+            return super().get_renderables()
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        "elapsed,",
+        progress.TimeRemainingColumn(),
+        "left",
+    )
+    visible = (console.is_terminal or console.is_jupyter) and not console.quiet and total > 0
+    with Polling(
+        *columns, console=console, refresh_per_second=4, transient=True, disable=not visible
+    ) as bar:
+        bar.add_task("", total=total)
+        yield
+
+
+def show_results(console: Console, chapters: list[Chapter], folder: Path) -> None:
+    rows = sum(len(panel.series) for chapter in chapters for panel in chapter.panels)
+    for chapter in chapters:
+        if chapter.section.title:
+            console.print(f"\n{chapter.section.title}", style="bold underline")
+        for panel in chapter.panels:
+            if rows <= MAX_TABLE_ROWS:
+                console.print(f"\n{panel.task}", style="bold")
+                show_table(console, tables.results_table(panel))
+                console.print(verdicts.verdict(panel))
+            else:
+                console.print(f"{panel.task}: {verdicts.verdict(panel)}")
+    console.print(f"\nReport:  {folder / REPORT}\nSummary: {folder / SUMMARY}", soft_wrap=True)
