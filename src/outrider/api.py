@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from outrider import terminal
@@ -143,13 +144,8 @@ def _run(plan: Plan, out: Path, workers: int | None, device: str, quiet: bool) -
         raise RunError(
             f"{len(outcome.failures)} of {len(pool.jobs)} jobs failed:{causes}"
         ) from outcome.failures[0][1]
-    rows = summary.groupby("run").indices
-    asked = [
-        row
-        for item in work
-        if item.run
-        for row in rows[item.run.folder.name][
-            summary["seed"].iloc[rows[item.run.folder.name]].isin(item.seeds)
-        ]
-    ]
-    return Result(summary.iloc[asked].reset_index(drop=True), out)
+    asked = np.zeros(len(summary), bool)
+    seeds = {item.run.folder.name: item.seeds for item in work if item.run}
+    for name, rows in summary.groupby("run").indices.items():
+        asked[rows] = np.isin(summary["seed"].to_numpy()[rows], seeds.get(name, []))
+    return Result(summary[asked].reset_index(drop=True), out)

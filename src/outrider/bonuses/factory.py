@@ -50,7 +50,7 @@ def make_bonus(
     **options: Any,
 ) -> Bonus:
     """A bonus for your own training loop; see `Bonus.process`."""
-    scaling = {True: "rms", False: "none"}.get(normalize, normalize)
+    scaling = normalize if isinstance(normalize, str) else "rms" if normalize else "none"
     layouts = ObservationLayout(observation_space), ActionLayout(action_space)
     context = Context(*layouts, num_envs, seed, horizon, scaling, choose_device(device))
     return build_bonus(bonus, context, options)

@@ -1,9 +1,10 @@
 """How Outrider compiles functions with Numba, and caches them safely."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 
@@ -11,12 +12,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # "nnan" and "nsz" turn max() into one instruction. Neither reorders arithmetic, so compiled
 # results equal plain Python's to the bit.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"nnan", "nsz"},
-    "no_cfunc_wrapper": True,
-}
+_njit: Any = functools.partial(
+    numba.njit, nogil=True, error_model="numpy", fastmath={"nnan", "nsz"}, no_cfunc_wrapper=True
+)
 
 
 def _source_digest() -> str:
@@ -34,13 +32,12 @@ def inlined(function: Function) -> Function:
     Without the runtime (`_nrt`) there is no atomic reference counting on each array passed,
     which would otherwise cost more than the arithmetic.
     """
-    compile_ = numba.njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-    return cast(Function, compile_(function))
+    return _njit(_nrt=False, forceinline=True, no_cpython_wrapper=True)(function)
 
 
 def outlined(function: Function) -> Function:
     """Like `inlined`, for a large or rarely taken step that would only bloat its callers."""
-    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _njit(_nrt=False, no_cpython_wrapper=True)(function)
 
 
 def entry(function: Function) -> Function:
@@ -50,4 +47,4 @@ def entry(function: Function) -> Function:
     qualified name, so a digest there makes an edit to any callee start a new cache.
     """
     function.__qualname__ += f"_{_DIGEST}"
-    return cast(Function, numba.njit(cache=True, _nrt=True, **_OPTIONS)(function))
+    return _njit(_nrt=True, cache=True)(function)

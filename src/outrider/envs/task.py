@@ -1,6 +1,7 @@
 """What can be known about an environment before training in it."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,7 +49,7 @@ def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
 
 
 def inspect_task(source: EnvSource) -> Task:
-    with source.make() as env:
+    with closing(source.make()) as env:
         *around, core = layers(env)
         countable = core.mdp if isinstance(core, FiniteEnv) else None
         limits = [w._max_episode_steps for w in around if isinstance(w, wrappers.TimeLimit)]

@@ -97,7 +97,7 @@ class GymnasiumEnvs(Envs):
         done, final_obs = terminated | truncated, None
         if done.any() and self.same_step:
             space = self.envs.single_observation_space
-            batch = create_empty_array(space, int(done.sum()))
+            batch: Any = create_empty_array(space, int(done.sum()))
             final_obs = concatenate(space, info["final_obs"][done], batch)
         elif done.any():
             # Resetting by hand also cancels NEXT_STEP's reset, which is no real transition.

@@ -26,7 +26,9 @@ def blueprint(settings: Settings, task: Task, device: str) -> Blueprint:
 
 def learner(job: Job, task: Task, plan: Blueprint, cleanup: ExitStack) -> Learner:
     settings, seed = plan.settings, int(job.seeds[0])
-    groups = [cleanup.enter_context(closing(GymnasiumEnvs.of(job.source, settings.num_envs)))]
+    groups: list[Envs] = [
+        cleanup.enter_context(closing(GymnasiumEnvs.of(job.source, settings.num_envs)))
+    ]
     table = (task.countable.n_states, task.countable.n_actions) if task.countable else (0, 0)
     length = dqn.rollout_length(settings)
     collector = Collector(groups, plan.observations, plan.actions, length, table, plan.device)

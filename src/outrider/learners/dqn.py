@@ -18,7 +18,7 @@ from outrider.networks.device import Graphed
 from outrider.networks.encoder import Encoder, dense
 from outrider.networks.inputs import Inputs
 from outrider.networks.optimiser import Adam
-from outrider.networks.state import seeded
+from outrider.networks.state import Modules, seeded
 
 # Steps between additions to replay. The batches for this many steps are drawn together, so that
 # the bonus and the target network each run once on a large batch instead of often on small ones.
@@ -83,7 +83,7 @@ class DQN(Learner):
             weights.append((1.0, 0.0))
         with seeded(seed):
             # The first acts and the last is evaluated. When integrated, they are one.
-            self.agents = nn.ModuleList(QLearner(blueprint, *pair) for pair in weights)
+            self.agents: Modules[QLearner] = Modules(QLearner(blueprint, *pair) for pair in weights)
         self.replay = Replay(
             blueprint.observations, settings.replay_size, settings.num_envs, collector.length
         )
@@ -92,7 +92,7 @@ class DQN(Learner):
 
     @property
     def exploiter(self) -> Network:
-        return self.agents[-1].online  # type: ignore[return-value]
+        return self.agents[-1].online
 
     def advance(self, count: int) -> None:
         settings, collector = self.settings, self.collector
@@ -122,7 +122,7 @@ class DQN(Learner):
         draws = self.rng.random((2, len(rows), 1))
         actions = (draws[0] * self.n_actions).astype(np.int64)
         if draws[1].max() >= epsilon:
-            greedy = self.agents[0].online(rows).argmax(dim=1, keepdim=True)  # type: ignore[operator]
+            greedy = self.agents[0].online(rows).argmax(dim=1, keepdim=True)
             actions = np.where(draws[1] < epsilon, actions, greedy.cpu().numpy())
         return torch.from_numpy(actions)
 

@@ -59,7 +59,7 @@ class Run(Stateful):
             self._train_until(mark, signals)
             self.snapshots[mark] = self._measure(mark, settings.eval_episodes)
             self.learner.collector.tally.totals["aulc"] += self.snapshots[mark][1]
-            self.evaluated_at = mark
+            self.evaluated_at, self.learner.bonuses_in_mean = mark, 0
             self.events.write(mark, self.snapshots[mark], self.learner)
             if mark in schedule.map_steps:
                 self.frames[mark] = draw_maps(self.learner, self.blueprint, self.task)

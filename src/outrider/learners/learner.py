@@ -60,7 +60,7 @@ class Learner(Stateful):
         self.settings, self.device = blueprint.settings, blueprint.device
         self.collector, self.bonus = collector, bonus
         self.rng = np.random.default_rng(seed)
-        self.mean_bonus = 0.0
+        self.mean_bonus, self.bonuses_in_mean = 0.0, 0
         self.intrinsic_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.unfinished_returns = np.zeros(collector.num_envs)
         self.seconds: Counter[str] = Counter()
@@ -92,7 +92,8 @@ class Learner(Stateful):
         return batch, bonuses
 
     def _tally_bonuses(self, bonuses: NDArray, done: NDArray) -> None:
-        self.mean_bonus = float(bonuses.mean())
+        self.bonuses_in_mean += 1
+        self.mean_bonus += (float(bonuses.mean()) - self.mean_bonus) / self.bonuses_in_mean
         totals, counted = self.unfinished_returns + bonuses.cumsum(axis=0), np.zeros(done.shape[1])
         for t, env in np.argwhere(done):
             self.intrinsic_returns.append(float(totals[t, env] - counted[env]))

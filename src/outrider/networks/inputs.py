@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from outrider.networks.layout import ObservationLayout, Part
 from outrider.networks.moments import RunningMoments
+from outrider.networks.state import Modules
 
 ATARI_STACK = (4, 84, 84)
 
@@ -49,7 +50,7 @@ class Inputs(nn.Module):
             (1, 84, 84) if for_bonus and part.image_shape == ATARI_STACK else part.image_shape
             for part in self.images
         ]
-        self.pixel_moments = nn.ModuleList(
+        self.pixel_moments: Modules[RunningMoments] = Modules(
             RunningMoments(int(np.prod(shape))) for shape in self.image_shapes if for_bonus
         )
 

@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 PLAIN = (bool, int, float, str, bytes, type(None))
 SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, deque)}
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
+Member = TypeVar("Member", bound=nn.Module)
 _MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
@@ -87,6 +88,15 @@ class Stateful(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         for name, frozen in state.items():
             setattr(self, name, thaw(frozen, getattr(self, name, None)))
+
+
+class Modules(nn.ModuleList, Generic[Member]):
+    """A module list whose members keep their type."""
+
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Iterator[Member]: ...
+        def __getitem__(self, index: int) -> Member: ...  # type: ignore[override]
 
 
 @contextmanager

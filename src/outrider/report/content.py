@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.results import Results
@@ -41,7 +42,7 @@ class Series:
         return f"{self.agent} ({self.detail})" if self.detail else self.agent
 
     def estimate(self, measure: str) -> Estimate:
-        return mean_interval(self.results.scores.get(measure, [float("nan")]))
+        return mean_interval(self.results.scores.get(measure, np.array([np.nan])))
 
 
 @dataclass

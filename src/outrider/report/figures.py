@@ -60,7 +60,7 @@ class Plot:
     name: str
     x_label: str
     y_label: str
-    lines: Mapping[str, tuple[NDArray, NDArray, NDArray]]
+    lines: Mapping[str, tuple[NDArray, ...]]
     """For each label: x, the mean, and its 95% margin."""
     points: bool = False
 
@@ -85,14 +85,16 @@ def plots(panel: Panel) -> Iterator[Plot]:
             for series in panel.series[:MAX_LINES]
             if name in series.bands
         }
-        if any(np.nan_to_num(mean).any() for _, mean, _ in drawn.values()):
+        means = np.concatenate([[], *(mean for _, mean, _ in drawn.values())])
+        levels = np.unique(means[~np.isnan(means)])
+        if len(levels) > 1 or (name == "eval_return" and levels.any()):
             yield Plot(name, "Steps", y_label, drawn)
 
 
 def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = False) -> bytes:
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(4.2, 2.8))
-        axes = figure.add_axes((0.17, 0.17, 0.79, 0.79))
+        figure = Figure(figsize=(3.7, 2.6))
+        axes = figure.add_axes((0.19, 0.17, 0.76, 0.79))
         for label, (x, mean, margin) in plot.lines.items():
             colour, dash = pens[label]
             marker = "o" if plot.points or len(x) == 1 else None

@@ -45,7 +45,7 @@ def heatmaps(series: Series) -> list[Heatmap]:
 def _on_grid(values: NDArray, picture: Picture) -> NDArray:
     block = math.ceil(max(picture.shape) / MAX_SIDE)
     rows, columns = picture.cells.T
-    shown = (rows >= 0) & ~picture.walls.all(axis=0)[rows, columns]
+    shown = (rows >= 0) & ~picture.walls[:, rows, columns].all(axis=0)
     grid = np.full((len(values), *(math.ceil(side / block) for side in picture.shape)), np.nan)
     for frame, frame_values in zip(grid, values, strict=True):
         np.fmax.at(frame, (rows[shown] // block, columns[shown] // block), frame_values[shown])

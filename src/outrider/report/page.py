@@ -76,12 +76,13 @@ class _Drawer:
         return base64.b64encode(data).decode()
 
     def _encode(self, heatmap: Heatmap) -> dict[str, Any]:
-        """A byte for each cell, on one scale for all frames."""
+        """A byte for each cell. Each frame has its own scale, since values grow and fade."""
         frames = heatmap.frames
-        known = frames[~np.isnan(frames)]
-        low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+        low, high = (
+            np.nan_to_num(f.reduce(frames, axis=(1, 2), keepdims=True)) for f in (np.fmin, np.fmax)
+        )
         warp = np.log1p if heatmap.logarithmic else np.positive
-        levels = (warp(frames) - warp(low)) / ((warp(high) - warp(low)) or 1) * (EMPTY - 1)
+        levels = (warp(frames) - warp(low)) / (warp(high) - warp(low)).clip(1e-300) * (EMPTY - 1)
         arrows = None
         if heatmap.arrows is not None:
             arrows = self._embed(_as_bytes((heatmap.arrows + 1) @ [3, 1]))
@@ -89,12 +90,16 @@ class _Drawer:
             "name": heatmap.name,
             "shape": frames.shape[1:],
             "steps": heatmap.steps.tolist(),
-            "low": f"{low:.3g}",
-            "high": f"{high:,.0f}" if high >= 1000 else f"{high:.3g}",
+            "low": [_short(value) for value in low.flat],
+            "high": [_short(value) for value in high.flat],
             "logarithmic": heatmap.logarithmic,
             "levels": self._embed(_as_bytes(levels)),
             "arrows": arrows,
         }
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def _as_bytes(values: np.ndarray) -> bytes:

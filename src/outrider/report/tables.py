@@ -1,6 +1,5 @@
 """A report's tables, as text cells that the page, the terminal and exports all show."""
 
-import math
 from typing import NamedTuple
 
 from outrider.report.content import MEASURES, Panel
@@ -20,7 +19,7 @@ def results_table(panel: Panel) -> Table:
     measures = [
         measure
         for measure in wanted
-        if any(not math.isnan(series.estimate(measure).mean) for series in panel.series)
+        if measure == panel.measure or any(abs(s.estimate(measure).mean) > 0 for s in panel.series)
     ]
     header = ["agent", "seeds", "steps", *(MEASURES.get(name, name) for name in measures)]
     rows = [

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def env_fingerprint(source: EnvSource) -> str | None:
     """None when the environment is not the user's own."""
     if not source.runs_user_code:
         return None
-    with source.make() as env:
+    with closing(source.make()) as env:
         spec = env.unwrapped.spec
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
         return fingerprint(

@@ -84,12 +84,14 @@ def merge(parts: list[Results]) -> Results:
         group: {n: np.concatenate([getattr(p, group)[n] for p in parts]) for n in shared(group)}
         for group in PER_SEED
     }
+    weights = [len(part.seeds) / len(seeds) for part in parts]
+    groups["maps"] = {
+        name: sum(part.maps[name] * weight for part, weight in zip(parts, weights, strict=True))
+        for name in shared("maps")
+    }
     merged = replace(
         parts[0],
         seeds=seeds,
-        maps={
-            n: sum(p.maps[n] * (len(p.seeds) / len(seeds)) for p in parts) for n in shared("maps")
-        },  # type: ignore[misc]
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         versions=sorted({version for part in parts for version in part.versions}),
         **groups,

@@ -110,7 +110,8 @@ class LocalPool:
         self, indices: list[int], submit: Callable[[int], Future], window: int
     ) -> Iterator[tuple[Job, Outcome]]:
         """Keep at most `window` jobs in flight, which bounds the results held in memory."""
-        waiting, running = indices[::-1], {}
+        waiting = indices[::-1]
+        running: dict[Future, Job] = {}
         try:
             while running or (waiting and not self._signals[-1, STOP]):
                 while waiting and len(running) < window and not self._signals[-1, STOP]:

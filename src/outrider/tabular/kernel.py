@@ -60,7 +60,7 @@ def _interact(learner: ModuleType, agent: Any, world: worlds.World, run: Run, un
         while step >= world.changes[cursor["phase"]]:
             cursor["phase"] += 1
         state = cursor["state"]
-        action = np.uint32(learner.act(agent, state))
+        action: Any = np.uint32(learner.act(agent, state))  # unsigned: no wraparound check
         outcome = worlds.step(world, cursor["phase"], state, action, run.generator)
         reward, successor, ended = outcome["reward"], outcome["successor"], outcome["ends"] != 0
         cut = tally.running[0]["length"] + 1 == world.limit

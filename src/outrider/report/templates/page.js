@@ -41,6 +41,8 @@ function heatmap(canvas) {
         drawArrow(pen, x, y, size, arrows[index]);
       }
     }
+    const [low, high] = canvas.parentElement.querySelectorAll(".scale span");
+    [low.textContent, high.textContent] = [map.low[frame], map.high[frame]];
     const step = map.steps[frame].toLocaleString("en");
     canvas.closest(".agent").querySelector("output").textContent = `at step ${step}`;
   };

@@ -1,0 +1,109 @@
+"""Decoupled Dyna-Q+ on the Shortcut Maze, beside a straightforward Numba loop.
+
+Run it on an idle machine: python benchmarks/tabular.py
+"""
+
+import tempfile
+import time
+
+import gymnasium
+import numba
+import numpy as np
+
+import outrider
+
+ENV, STEPS = "outrider/ShortcutMaze-v0", 8000
+
+
+@numba.njit
+def plain_loop(successors, terminals, start, seed):
+    """The same agent and evaluation, written the obvious way. Returns its AULC."""
+    np.random.seed(seed)  # noqa: NPY002
+    _, n_states, n_actions = successors.shape
+    exploit, explore = np.zeros((n_states, n_actions)), np.zeros((n_states, n_actions))
+    counts = np.zeros((n_states, n_actions, n_states + 1), np.int32)
+    tries, reward_sums, last = (
+        np.zeros_like(exploit),
+        np.zeros_like(exploit),
+        np.zeros_like(exploit),
+    )
+    state, aulc = start, 0.0
+    for t in range(1, STEPS + 1):
+        phase, best, ties, action = int(t > 3000), explore[state].max(), 0, 0
+        for candidate in range(n_actions):
+            if explore[state, candidate] == best:
+                ties += 1
+                if ties == 1 or np.random.randint(ties) == 0:  # noqa: NPY002
+                    action = candidate
+        s, a, done = state, action, terminals[phase, state, action]
+        reward, successor, bonus = 1.0 * done, n_states if done else successors[phase, s, a], 0.0
+        counts[s, a, successor] += 1
+        tries[s, a] += 1
+        reward_sums[s, a] += reward
+        last[s, a], state = t, start if done else successor
+        for backup in range(6):  # the real step, then five planned ones
+            if backup:
+                s, a = divmod(np.random.randint(n_states * n_actions), n_actions)  # noqa: NPY002
+                reward, successor, bonus = 0.0, s, 0.0008 * np.sqrt(t - last[s, a])
+                if tries[s, a]:
+                    reward, successor = reward_sums[s, a] / tries[s, a], 0
+                    ticket = np.random.random() * tries[s, a] - counts[s, a, 0]  # noqa: NPY002
+                    while ticket >= 0:
+                        successor += 1
+                        ticket -= counts[s, a, successor]
+            onward = successor < n_states
+            target = reward + (0.95 * exploit[successor].max() if onward else 0.0)
+            exploit[s, a] += 0.2 * (target - exploit[s, a])
+            explore[s, a] = reward + bonus + (0.95 * explore[successor].max() if onward else 0.0)
+        if t % 25 == 0:
+            s = start
+            for k in range(100):
+                a = exploit[s].argmax()
+                if terminals[phase, s, a]:
+                    aulc += 0.95**k
+                    break
+                s = successors[phase, s, a]
+    return aulc
+
+
+def time_plain(seeds):
+    mdp = gymnasium.make(ENV).unwrapped.mdp
+    world = mdp.successors[..., 0].copy(), mdp.terminals[..., 0].copy(), mdp.start.argmax()
+    plain_loop(*world, 0)
+    start = time.perf_counter()
+    aulc = np.mean([plain_loop(*world, seed) for seed in range(seeds)])
+    return seeds * STEPS / (time.perf_counter() - start), aulc
+
+
+def time_outrider(seeds, workers):
+    """The whole call: training, storing, the summary and the report."""
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        summary = outrider.train(
+            ENV,
+            "dyna",
+            "recency",
+            "decoupled",
+            preset="thesis",
+            seeds=seeds,
+            workers=workers,
+            out=out,
+            quiet=True,
+        ).summary
+        wall = time.perf_counter() - start
+    return seeds * STEPS / wall, summary.aulc.mean(), summary.train_seconds.sum() / workers / wall
+
+
+if __name__ == "__main__":
+    time_outrider(2, 1)
+    plain, aulc = time_plain(2000)
+    print(f"plain Numba loop     {plain / 1e6:5.1f}M steps/s  AULC {aulc:.1f}")
+    rates = []
+    for workers in (1, 2):
+        rate, aulc, inside = time_outrider(100_000, workers)
+        rates.append(rate)
+        print(
+            f"Outrider, {workers} worker(s) {rate / 1e6:5.1f}M steps/s  AULC {aulc:.1f}  "
+            f"{rate / plain:.1f}x the loop; {1 - inside:.0%} of the time outside the kernel"
+        )
+    print(f"two cores against one: {rates[1] / rates[0]:.2f}x")

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import numpy as np
+
+from outrider.study.shards import GROUPS
+from outrider.study.store import Store
+
+
+def stored(result_or_folder):
+    """The results of a folder's only configuration."""
+    (run,) = Store(Path(getattr(result_or_folder, "out", result_or_folder))).runs.values()
+    return run.results(GROUPS)[0]
+
+
+def assert_same_learning(first, second):
+    """Two folders hold the same scores, curves and policies, to the bit."""
+    first, second = stored(first), stored(second)
+    for group in ("scores", "curves", "policy"):
+        for name in getattr(first, group).keys() - {"train_seconds"}:
+            np.testing.assert_array_equal(
+                getattr(first, group)[name], getattr(second, group)[name], err_msg=name
+            )

@@ -1,0 +1,112 @@
+import json
+from pathlib import Path
+
+import gymnasium
+import pandas as pd
+import pytest
+from helpers import assert_same_learning
+
+import outrider
+from outrider.study.store import Store
+
+pytestmark = pytest.mark.usefixtures("no_report")
+MAZE = {"env": "outrider/ShortcutMaze-v0", "learner": "dyna", "preset": "thesis", "steps": 1000}
+
+
+def result_files(folder="run"):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("results-*.npz")}
+
+
+def test_the_same_command_runs_nothing_again(train):
+    first = train(**MAZE, seeds=50, out="run")
+    files = result_files()
+    assert len(files) == 1
+    pd.testing.assert_frame_equal(
+        train(**MAZE, seeds=50, out="run", workers=2).summary, first.summary
+    )
+    assert result_files() == files
+
+
+def test_more_seeds_and_steps_give_what_one_run_would(train):
+    train(**MAZE, seeds=3, seed=2, out="run")
+    train(**MAZE | {"steps": 2000}, seeds=3, out="run")
+    assert list(pd.read_csv("run/summary.csv").steps) == [2000] * 3 + [1000] * 2
+    train(**MAZE | {"steps": 2000}, seeds=6, out="run")
+    train(**MAZE | {"steps": 2000}, seeds=6, out="whole")
+    assert_same_learning("run", "whole")
+    assert len(pd.read_csv("run/summary.csv")) == 6
+
+
+def test_a_shorter_budget_overwrites_nothing(train):
+    train(**MAZE, out="run")
+    assert list(train(**MAZE | {"steps": 100}, out="run").summary.steps) == [1000]
+
+
+def test_other_settings_are_kept_apart_and_get_a_column(train):
+    train(**MAZE, seeds=2, beta=0.1, out="run")
+    second = train(**MAZE, seeds=2, beta=0.2, out="run")
+    assert list(second.summary.beta) == [0.2, 0.2]
+    assert list(pd.read_csv("run/summary.csv").beta) == [0.1, 0.1, 0.2, 0.2]
+
+
+def test_a_run_keeps_the_schedule_fitted_to_its_first_budget(train, capsys):
+    train("outrider/Maze-v0", "dyna", steps=1000, out="run")
+    train("outrider/Maze-v0", "dyna", steps=5000, out="run", quiet=False)
+    (run,) = Store(Path("run")).runs.values()
+    assert run.settings.eval_every == 10 and "eval_every=10" in capsys.readouterr().out
+
+
+def test_an_edited_maze_is_another_run(train):
+    for drawing in ("S.G", "S..G"):
+        Path("maze.txt").write_text(drawing)
+        result = train("maze.txt", "dyna", steps=500, gamma=0.5, out="run")
+    assert list(result.summary.final_discounted_return) == [0.25]
+    assert len(pd.read_csv("run/summary.csv")) == 2
+
+
+def test_functions_that_make_different_environments_are_different_runs(train):
+    def corridor(drawing):
+        return lambda: gymnasium.make("outrider/Maze-v0", layout=drawing)
+
+    for drawing, expected in (("S.G", 0.5), ("S..G", 0.25), ("S.G", 0.5)):
+        result = train(corridor(drawing), "dyna", steps=500, gamma=0.5, out="run")
+        assert list(result.summary.final_discounted_return) == [expected]
+    assert len(pd.read_csv("run/summary.csv")) == 2
+
+
+def test_text_stays_text_in_the_spreadsheet(train):
+    Path("=1+1.txt").write_text("S.G")
+    train("=1+1.txt", steps=100, out="run")
+    assert pd.read_csv("run/summary.csv").env[0] == "'=1+1.txt"
+
+
+def test_someone_elses_files_are_not_overwritten(train):
+    Path("summary.csv").write_text("mine")
+    with pytest.raises(outrider.UsageError, match="not Outrider's"):
+        train(**MAZE, out=".")
+    assert Path("summary.csv").read_text() == "mine"
+
+
+def test_one_writer_at_a_time(train):
+    with (
+        Store.for_writing(Path("run")),
+        pytest.raises(outrider.UsageError, match="Another process"),
+    ):
+        train(**MAZE, out="run")
+
+
+def test_newer_and_damaged_folders_are_explained(train):
+    train(**MAZE, out="run")
+    (shard,) = result_files()
+    shard.write_bytes(shard.read_bytes()[:500])
+    with pytest.raises(outrider.UsageError, match=r"npz is damaged"):
+        outrider.make_report("run")
+    shard.unlink()
+    assert len(train(**MAZE, out="run").summary) == 1
+
+    Path("run/outrider.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(outrider.UsageError, match=r"format 99.*Upgrade"):
+        outrider.make_report("run")
+    Path("run/outrider.json").write_text("{")
+    with pytest.raises(outrider.UsageError, match=r"outrider\.json is damaged"):
+        outrider.make_report("run")
