@@ -40,11 +40,12 @@ def outlined(function: Function) -> Function:
     return _njit(_nrt=False, no_cpython_wrapper=True)(function)
 
 
-def entry(function: Function) -> Function:
+def entry(function: Function, variant: str = "") -> Function:
     """Compile a function that may allocate and that Python may call, cached on disk.
 
     Numba checks only the function's own file for edits. The cache's file name comes from the
     qualified name, so a digest there makes an edit to any callee start a new cache.
+    Closures of one function each need their own `variant`.
     """
-    function.__qualname__ += f"_{_DIGEST}"
+    function.__qualname__ += f"_{variant}{_DIGEST}"
     return _njit(_nrt=True, cache=True)(function)

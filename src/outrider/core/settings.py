@@ -98,6 +98,13 @@ class DynaSettings(TabularSettings):
     """Softmax temperature for acting; 0 acts greedily."""
 
 
+class SweepSettings(TabularSettings):
+    gamma: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    """Discount of extrinsic rewards, in learning and in `aulc`."""
+    backups: Annotated[int, Field(ge=2, le=2**20)] = 64
+    """Most backups of each table after a real step."""
+
+
 class DeepSettings(Settings):
     num_envs: Annotated[int, Field(ge=1, le=4096)] = 1
     """Environments stepped side by side."""
@@ -136,7 +143,11 @@ class DQNSettings(DeepSettings):
     """Steps over which ε falls linearly."""
 
 
-LEARNERS: dict[str, type[Settings]] = {"dyna": DynaSettings, "dqn": DQNSettings}
+LEARNERS: dict[str, type[Settings]] = {
+    "dyna": DynaSettings,
+    "sweep": SweepSettings,
+    "dqn": DQNSettings,
+}
 
 # Fields that have options of their own, or are derived.
 NOT_SETTABLE = {"env", "env_args", "maze", "learner", "bonus", "mode", "bonus_options"}

@@ -6,15 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
-from gymnasium import wrappers
+from gymnasium import spaces, wrappers
 
 from outrider.core.tally import Census
+from outrider.envs.discrete import count_states, finite_core
 from outrider.envs.finite_env import FiniteEnv
 from outrider.envs.make import EnvSource
 from outrider.envs.mdp import FiniteMDP, Picture
+from outrider.envs.toy_text import toy_text_mdp
 
 # Wrappers that are known to change no observation, action or reward.
 TRANSPARENT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
+# A larger table's coverage is not measured.
+MAX_TALLIED_PAIRS = 10**8
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,11 @@ class Task:
     action_space: gymnasium.Space
     limit: int | None
     """Steps after which an episode is truncated, if that is known."""
-    mdp: FiniteMDP | None
+    mdp: FiniteMDP | None = None
     """The dynamics, only where they are certain to be the environment's."""
-    countable: FiniteMDP | None
+    countable: FiniteMDP | None = None
     """The MDP under any wrappers, whose states measure coverage."""
-    observe: Callable[[int], Any] | None
+    observe: Callable[[int], Any] | None = None
     """What the agent sees in each of those states, unless a wrapper may alter it."""
 
     @property
@@ -35,11 +39,27 @@ class Task:
         return self.countable.picture if self.countable else None
 
     @property
+    def table_shape(self) -> tuple[int, int] | None:
+        """Observations × actions, if both are discrete."""
+        n_states = count_states(self.observation_space)
+        if n_states is None or not isinstance(self.action_space, spaces.Discrete):
+            return None
+        return n_states, int(self.action_space.n)
+
+    @property
+    def tally_shape(self) -> tuple[int, int]:
+        """The states × actions that coverage counts; (0, 0) if they cannot be counted."""
+        if self.countable:
+            return self.countable.n_states, self.countable.n_actions
+        n_states, n_actions = self.table_shape or (0, 0)
+        return (n_states, n_actions) if n_states * n_actions <= MAX_TALLIED_PAIRS else (0, 0)
+
+    @property
     def census(self) -> Census:
+        n_states, n_actions = self.tally_shape
         if self.countable is None:
-            return Census()
+            return Census(n_states * n_actions)
         acted_in, arrived_in = self.countable.reachable
-        n_states, n_actions = self.countable.n_states, self.countable.n_actions
         return Census(n_states * n_actions, int(acted_in.sum()) * n_actions, int(arrived_in.sum()))
 
 
@@ -48,18 +68,26 @@ def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
+def is_unaltered(env: gymnasium.Env) -> bool:
+    """Whether it behaves as its innermost class does. Exact types, as a subclass may differ."""
+    *around, _ = layers(env)
+    patched = any({"step", "reset"} & vars(layer).keys() for layer in layers(env))
+    return not patched and all(type(wrapper) in TRANSPARENT for wrapper in around)
+
+
 def inspect_task(source: EnvSource) -> Task:
     with closing(source.make()) as env:
-        *around, core = layers(env)
-        countable = core.mdp if isinstance(core, FiniteEnv) else None
-        limits = [w._max_episode_steps for w in around if isinstance(w, wrappers.TimeLimit)]
+        limits = [w._max_episode_steps for w in layers(env) if isinstance(w, wrappers.TimeLimit)]
+        core, unaltered = finite_core(env), is_unaltered(env)
+        countable, observe = None, None
+        if core:
+            countable = core.mdp
+            observe = core.observe if unaltered and type(core) is FiniteEnv else None
+        elif unaltered and (countable := toy_text_mdp(env.unwrapped)):
+            observe = int  # type: ignore[assignment]
         if countable and countable.horizon:
             limits.append(countable.horizon)
         limit = min(limits, default=None)
         countable = countable and replace(countable, horizon=limit)
-
-        # Exact types, because a subclass may override anything.
-        unaltered = all(type(wrapper) in TRANSPARENT for wrapper in around)
-        observe = core.observe if unaltered and type(core) is FiniteEnv else None
         mdp = countable if observe else None
         return Task(env.observation_space, env.action_space, limit, mdp, countable, observe)

@@ -10,9 +10,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers import FilterObservation, TimeLimit
 from numpy.typing import NDArray
 
+from outrider.envs.discrete import MoveRecorder, finite_core
 from outrider.envs.finite_env import FiniteEnv
 from outrider.envs.make import EnvSource
-from outrider.envs.task import TRANSPARENT, layers
+from outrider.envs.task import is_unaltered, layers
 
 NO_MOVES = np.zeros((0, 3), np.int64)
 
@@ -71,18 +72,20 @@ class GymnasiumEnvs(Envs):
         self.envs, self.num_envs = envs, envs.num_envs
         self.same_step = envs.autoreset_mode == AutoresetMode.SAME_STEP  # type: ignore[attr-defined]
         self.members: list[gymnasium.Env] = getattr(envs, "envs", [])
-        cores = [env.unwrapped for env in self.members]
-        self.finite = [core for core in cores if isinstance(core, FiniteEnv)]
+        self.finite = [core for core in map(finite_core, self.members) if core]
+        self.counted = self.finite or [env for env in self.members if isinstance(env, MoveRecorder)]
 
     @classmethod
-    def of(cls, source: EnvSource, num_envs: int) -> "GymnasiumEnvs":
+    def of(cls, source: EnvSource, num_envs: int, counted: bool = False) -> "GymnasiumEnvs":
+        """`counted` environments report their `moves`."""
+
         def make() -> gymnasium.Env:
             env = source.make()
             space = env.observation_space
             if isinstance(space, spaces.Dict) and {"mission", "image"} <= space.keys():
                 # MiniGrid's sentences cannot be batched, and are never read.
                 return FilterObservation(env, [key for key in space if key != "mission"])
-            return env
+            return MoveRecorder(env) if counted and not finite_core(env) else env
 
         return cls(SyncVectorEnv([make] * num_envs, autoreset_mode=AutoresetMode.DISABLED))
 
@@ -109,15 +112,14 @@ class GymnasiumEnvs(Envs):
         self.envs.close()
 
     def moves(self) -> NDArray:
-        return np.array([core.last_move for core in self.finite]) if self.finite else NO_MOVES
+        return np.array([env.last_move for env in self.counted]) if self.counted else NO_MOVES
 
     def set_clock(self, steps: int, rate: int) -> None:
         for core in self.finite:
             core.clock, core.clock_rate = steps, rate
 
     def save(self) -> list[Any] | None:
-        wrappers = [wrapper for env in self.members for wrapper in layers(env)[:-1]]
-        known = all(type(wrapper) in TRANSPARENT for wrapper in wrappers)
+        known = all(map(is_unaltered, self.members))
         if not (known and self.finite and all(type(core) is FiniteEnv for core in self.finite)):
             return None
         return [(c.state, c.episode_steps, c.np_random.bit_generator.state) for c in self.finite]

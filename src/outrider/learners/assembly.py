@@ -26,10 +26,9 @@ def blueprint(settings: Settings, task: Task, device: str) -> Blueprint:
 
 def learner(job: Job, task: Task, plan: Blueprint, cleanup: ExitStack) -> Learner:
     settings, seed = plan.settings, int(job.seeds[0])
-    groups: list[Envs] = [
-        cleanup.enter_context(closing(GymnasiumEnvs.of(job.source, settings.num_envs)))
-    ]
-    table = (task.countable.n_states, task.countable.n_actions) if task.countable else (0, 0)
+    table = task.tally_shape
+    envs = GymnasiumEnvs.of(job.source, settings.num_envs, counted=table != (0, 0))
+    groups: list[Envs] = [cleanup.enter_context(closing(envs))]
     length = dqn.rollout_length(settings)
     collector = Collector(groups, plan.observations, plan.actions, length, table, plan.device)
     return dqn.DQN(plan, collector, _bonus(plan, seed), stream_seed(seed, Stream.LEARNER))

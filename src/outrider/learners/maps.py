@@ -15,7 +15,7 @@ MAX_INPUT_NUMBERS = 2**24
 @torch.no_grad()
 def draw_maps(learner: Learner, blueprint: Blueprint, task: Task) -> dict[str, NDArray]:
     mdp, exploiter = task.countable, learner.exploiter
-    if mdp is None:
+    if mdp is None or mdp.picture is None:
         return {}
     maps = {"visits": learner.collector.tally.visits.astype(np.float32)}
     n_pairs = mdp.n_states * mdp.n_actions

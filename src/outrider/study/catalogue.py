@@ -6,6 +6,7 @@ from outrider.core.settings import LEARNERS, MODES, TabularSettings, bonus_terms
 
 LEARNER_TEXTS = {
     "dyna": "Tabular. Dyna-Q, Dyna-Q+ and decoupled Dyna-Q+",
+    "sweep": "Tabular. Prioritised sweeping that notices change, and needs no tuning",
     "dqn": "Deep. Double DQN, for discrete actions",
 }
 TABULAR_BONUSES = {

@@ -1,20 +1,27 @@
 """What Outrider chooses when the user does not: from the spaces, never from a task's name."""
 
+import math
 from typing import Any
 
-from gymnasium import spaces
+import psutil
 
 from outrider.envs.task import Task
 from outrider.study.catalogue import TABULAR_BONUSES, factors, is_tabular
 
 # Evaluation episodes stop here where a task has no limit of its own.
 HORIZON = 1000
+# The larger tabular learner's, once every pair has been tried.
+BYTES_PER_PAIR = 150
+
+
+def table_fits(task: Task) -> bool:
+    pairs = math.prod(task.table_shape or (0,))
+    return 0 < pairs * BYTES_PER_PAIR <= psutil.virtual_memory().total // 2 and pairs < 2**30
 
 
 def learner(task: Task, bonus: str | None) -> str:
-    countable = isinstance(task.observation_space, spaces.Discrete)
-    if countable and all(name in TABULAR_BONUSES for name in factors(bonus or "none")):
-        return "dyna"
+    if table_fits(task) and all(name in TABULAR_BONUSES for name in factors(bonus or "none")):
+        return "sweep"
     return "dqn"
 
 
@@ -28,7 +35,8 @@ def mode(learner: str, bonus: str) -> str:
 
 def steps(task: Task, learner: str) -> int:
     if is_tabular(learner):
-        return max(20_000, 100 * task.census.table_pairs)
+        pairs = task.census.reachable_pairs or math.prod(task.table_shape or (0,))
+        return min(max(100_000, _round(50 * pairs)), 10**8 if task.mdp else 10**6)
     return 100_000
 
 
@@ -37,9 +45,17 @@ def settings(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
     horizon = task.limit or HORIZON
     chosen: dict[str, Any] = {"horizon": horizon}
     if is_tabular(learner):
-        chosen |= {"beta": 0.001, "gamma": 0.95}
+        # γ = 1 − 1/reach. Too short a reach loses distant rewards; one past the time limit
+        # prefers safe detours that the limit cuts off.
+        longest_path = task.limit or max(HORIZON, task.table_shape[0] if task.table_shape else 0)
+        reach = min(max(longest_path, 100), 10**6) if learner == "sweep" else max(20, horizon // 50)
+        chosen |= {"gamma": 1 - 1 / reach, "beta": 0.001 if "recency" in bonus else 0.01}
         if not certain:
-            chosen |= {"eval_episodes": 20, "final_episodes": 1000}
+            chosen["eval_episodes"], chosen["final_episodes"] = (
+                (100, 10_000) if task.mdp else (20, 200)
+            )
+        if learner == "sweep" and (bonus, mode) == ("recency", "decoupled"):
+            chosen["exploit_share"] = 0.5
         if bonus == "none":
             chosen |= {"epsilon": 1.0, "epsilon_final": 0.05, "planning": "visited"}
         return chosen

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 from gymnasium import spaces
@@ -103,10 +104,17 @@ def _check_fit(settings: Settings, task: Task) -> None:
     if not isinstance(task.action_space, spaces.Discrete):
         raise UsageError(f"{settings.learner!r} needs Discrete actions, not {task.action_space}.")
     if catalogue.is_tabular(settings.learner):
-        if task.mdp is None or not isinstance(task.observation_space, spaces.Discrete):
+        if task.table_shape is None:
             raise UsageError(
-                f"{settings.learner!r} needs one of Outrider's tasks with obs=index. "
+                f"{settings.learner!r} needs discrete observations, not {task.observation_space}. "
                 "Use the learner 'dqn'."
+            )
+        if not defaults.table_fits(task):
+            n_states, n_actions = task.table_shape
+            gigabytes = Decimal(n_states * n_actions * defaults.BYTES_PER_PAIR) / 10**9
+            raise UsageError(
+                f"A table of {Decimal(n_states):,.10g} states × {n_actions:,} actions could take "
+                f"{gigabytes:.3g} GB, over half of this machine's memory. Use the learner 'dqn'."
             )
         return
     from outrider.networks.layout import ObservationLayout

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from outrider.core.jit import entry, inlined
 from outrider.tabular.model import Model
+from outrider.tabular.tables import enlarged
 
 RECENCY, NOVELTY, DANCE, PREDICTION = 1, 2, 3, 4
 CODES = {"recency": RECENCY, "novelty": NOVELTY, "dance": DANCE, "prediction": PREDICTION}
@@ -39,6 +40,12 @@ def new_bonus(
 ) -> Bonus:
     arrivals, accuracy = np.zeros(n_states, ARRIVALS), np.zeros((n_states, n_actions), np.float32)
     return Bonus(formula, untried_novelty, horizon, arrivals, accuracy)
+
+
+@entry
+def enlarged_bonus(bonus: Bonus, n_states: int) -> Bonus:
+    arrivals, accuracy = enlarged(bonus.arrivals, n_states), enlarged(bonus.accuracy, n_states)
+    return Bonus(bonus.formula, bonus.untried_novelty, bonus.horizon, arrivals, accuracy)
 
 
 @inlined

@@ -4,6 +4,8 @@
 `memory`. Numba resolves it while compiling, so the loop is written once and costs no dispatch.
 """
 
+import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -16,7 +18,6 @@ from outrider.core.jit import entry, outlined
 from outrider.core.job import STEPS_DONE, STOP
 from outrider.core.results import Schedule
 from outrider.core.seeding import Stream
-from outrider.tabular import dyna
 from outrider.tabular import world as worlds
 from outrider.tabular.records import Records, record_end, record_frame
 
@@ -141,6 +142,48 @@ def _train(
                 agent = learner.grown(agent)
 
 
-@entry
-def train_dyna(*arguments: Any) -> None:
-    _train(dyna, *arguments)
+class Kernels(NamedTuple):
+    """A learner's compiled functions that Python calls. Each compiles on first use."""
+
+    learner: ModuleType
+    train: Callable[..., None]
+    act: Callable[..., int]
+    step: Callable[..., tuple[int, float, bool]]
+    greedy: Callable[..., int]
+    finish: Callable[..., None]
+
+
+@functools.cache
+def kernels_for(learner: ModuleType) -> Kernels:
+    def train(*arguments: Any) -> None:
+        _train(learner, *arguments)
+
+    def act(agent: Any, state: int) -> int:
+        return learner.act(agent, np.uint32(state))
+
+    def step(
+        agent: Any,
+        tally: tallies.Tally,
+        move: tuple[int, int, int],
+        counted: tuple[int, int, int],
+        reward: float,
+        ended: bool,
+        cut: bool,
+        next_state: int,
+    ) -> tuple[int, float, bool]:
+        """Learn, tally and act in one call. Returns the action, the bonus, and `is_full`."""
+        state, action, successor = np.uint32(move[0]), np.uint32(move[1]), np.uint32(move[2])
+        bonus = learner.learn(agent, state, action, reward, successor, ended, cut)
+        if tally.tried.size:
+            tallies.count_move(tally, 0, *counted)
+        tallies.count_reward(tally, 0, reward, ended or cut)
+        return learner.act(agent, np.uint32(next_state)), bonus, learner.is_full(agent)
+
+    def greedy(agent: Any, state: int) -> int:
+        return learner.greedy(agent, state)
+
+    def finish(agent: Any, tally: tallies.Tally, records: Records, row: int) -> None:
+        record_end(learner, agent, tally, records, row)
+
+    functions: list[Any] = [train, act, step, greedy, finish]
+    return Kernels(learner, *(entry(function, learner.__name__) for function in functions))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from outrider.core import tally as tallies
 from outrider.core.jit import outlined
 from outrider.core.results import Results, Schedule
+from outrider.envs.task import Task
 
 
 class Records(NamedTuple):
@@ -22,16 +23,19 @@ class Records(NamedTuple):
     bonus: NDArray
 
 
-def new_records(n_seeds: int, schedule: Schedule, n_states: int, n_actions: int) -> Records:
-    frames = (len(schedule.map_steps), n_states)
+def new_records(n_seeds: int, schedule: Schedule, task: Task) -> Records:
+    """Maps need a picture, and those of values need the agent to see the picture's states."""
+    n_states, n_actions = task.table_shape or (0, 0)
+    frames, drawn = len(schedule.map_steps), task.tally_shape[0] if task.picture else 0
+    valued = drawn if task.mdp else 0
     return Records(
         np.zeros(n_seeds, tallies.TOTALS),
         np.zeros((n_seeds, len(schedule.curve_steps), len(tallies.MEASURES))),
         np.zeros((n_seeds, 2)),
         np.zeros((n_seeds, n_states), np.uint32),
-        np.zeros(frames, np.float32),
-        np.zeros((*frames, n_actions), np.float32),
-        np.zeros(frames, np.float32),
+        np.zeros((frames, drawn), np.float32),
+        np.zeros((frames, valued, n_actions), np.float32),
+        np.zeros((frames, valued), np.float32),
     )
 
 
@@ -75,6 +79,6 @@ def as_results(
         curve_steps=schedule.curve_steps,
         curves=curves,
         map_steps=schedule.map_steps,
-        maps={name: total / len(seeds) for name, total in sums.items()},
+        maps={name: total / len(seeds) for name, total in sums.items() if total.size},
         policy={"actions": records.actions.astype(np.min_scalar_type(n_actions - 1))},
     )
