@@ -3,6 +3,8 @@
 Run it on an idle machine: python benchmarks/tabular.py
 """
 
+# ruff: noqa: NPY002  (the global generator is what a plain Numba loop uses)
+
 import tempfile
 import time
 
@@ -15,46 +17,48 @@ import outrider
 ENV, STEPS = "outrider/ShortcutMaze-v0", 8000
 
 
+@numba.njit(inline="always")
+def best(q, state):
+    value = q[state, 0]
+    for action in range(1, q.shape[1]):
+        value = max(value, q[state, action])
+    return value
+
+
 @numba.njit
 def plain_loop(successors, terminals, start, seed):
     """The same agent and evaluation, written the obvious way. Returns its AULC."""
-    np.random.seed(seed)  # noqa: NPY002
+    np.random.seed(seed)
     _, n_states, n_actions = successors.shape
-    exploit, explore = np.zeros((n_states, n_actions)), np.zeros((n_states, n_actions))
-    counts = np.zeros((n_states, n_actions, n_states + 1), np.int32)
-    tries, reward_sums, last = (
-        np.zeros_like(exploit),
-        np.zeros_like(exploit),
-        np.zeros_like(exploit),
-    )
+    # The last row is the end of an episode. No pair here has more than two outcomes.
+    exploit, explore = np.zeros((n_states + 1, n_actions)), np.zeros((n_states + 1, n_actions))
+    seen, counts = np.zeros((2, n_states, n_actions, 2), np.int64)
+    reward_sums, last = np.zeros_like(exploit), np.zeros_like(exploit)
     state, aulc = start, 0.0
     for t in range(1, STEPS + 1):
-        phase, best, ties, action = int(t > 3000), explore[state].max(), 0, 0
+        phase, top, ties, a = int(t > 3000), best(explore, state), 0, 0
         for candidate in range(n_actions):
-            if explore[state, candidate] == best:
+            if explore[state, candidate] == top:
                 ties += 1
-                if ties == 1 or np.random.randint(ties) == 0:  # noqa: NPY002
-                    action = candidate
-        s, a, done = state, action, terminals[phase, state, action]
+                if ties == 1 or np.random.randint(ties) == 0:
+                    a = candidate
+        s, done = state, terminals[phase, state, a]
         reward, successor, bonus = 1.0 * done, n_states if done else successors[phase, s, a], 0.0
-        counts[s, a, successor] += 1
-        tries[s, a] += 1
+        slot = int(counts[s, a, 0] > 0 and seen[s, a, 0] != successor)
+        seen[s, a, slot], last[s, a], state = successor, t, start if done else successor
+        counts[s, a, slot] += 1
         reward_sums[s, a] += reward
-        last[s, a], state = t, start if done else successor
         for backup in range(6):  # the real step, then five planned ones
             if backup:
-                s, a = divmod(np.random.randint(n_states * n_actions), n_actions)  # noqa: NPY002
+                s, a = divmod(np.random.randint(n_states * n_actions), n_actions)
                 reward, successor, bonus = 0.0, s, 0.0008 * np.sqrt(t - last[s, a])
-                if tries[s, a]:
-                    reward, successor = reward_sums[s, a] / tries[s, a], 0
-                    ticket = np.random.random() * tries[s, a] - counts[s, a, 0]  # noqa: NPY002
-                    while ticket >= 0:
-                        successor += 1
-                        ticket -= counts[s, a, successor]
-            onward = successor < n_states
-            target = reward + (0.95 * exploit[successor].max() if onward else 0.0)
-            exploit[s, a] += 0.2 * (target - exploit[s, a])
-            explore[s, a] = reward + bonus + (0.95 * explore[successor].max() if onward else 0.0)
+                if tries := counts[s, a, 0] + counts[s, a, 1]:
+                    slot = int(
+                        counts[s, a, 1] > 0 and np.random.random() * tries >= counts[s, a, 0]
+                    )
+                    reward, successor = reward_sums[s, a] / tries, seen[s, a, slot]
+            exploit[s, a] += 0.2 * (reward + 0.95 * best(exploit, successor) - exploit[s, a])
+            explore[s, a] = reward + bonus + 0.95 * best(explore, successor)
         if t % 25 == 0:
             s = start
             for k in range(100):

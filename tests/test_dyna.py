@@ -85,3 +85,61 @@ def test_aulc_sums_every_evaluation_though_curves_are_thinned(train):
     )
     assert len(stored(result).curve_steps) <= 200
     assert 0.5 * 995 <= result.summary.aulc[0] <= 0.5 * 1005
+
+
+def bonus_map(train, bonus, env, **keywords):
+    return stored(train(env, "dyna", bonus, out=bonus, **keywords)).maps["bonus"][-1]
+
+
+def test_tabular_dance_settles_at_the_arrival_step(train):
+    tree = {"env": "outrider/BinaryTree-v0", "env_args": {"depth": 4}, "horizon": 4, "epsilon": 1.0}
+    bonuses = bonus_map(train, "dance", **tree, epsilon_final=1.0, steps=40_000)
+    # Nodes 0, 1, 3 and 7 lie at depths 0 to 3, and the leaf 15 is never acted in.
+    assert list(bonuses[[0, 1, 3, 7, 15]]) == pytest.approx([0.25, 0.5, 0.75, 1, 1], abs=1e-3)
+
+
+@pytest.mark.parametrize(("slip", "error"), [(0.0, 0.0), (0.5, 1 - (0.5**2 + 2 * 0.25**2))])
+def test_prediction_bonus_is_the_models_chance_of_being_wrong(train, slip, error):
+    room = {"env": "outrider/Maze-v0", "env_args": {"layout": "...\n.S.\n...", "slip": slip}}
+    bonuses = bonus_map(
+        train,
+        "prediction",
+        **room,
+        epsilon_final=1.0,
+        steps=5000,
+        seeds=100,
+        eval_every=5000,
+        final_episodes=1,
+    )
+    assert bonuses[4] == pytest.approx(error, abs=0.02)
+
+
+def test_softmax_acts_in_proportion_to_exp_q(train):
+    # Right reaches the goal, worth 1; with γ = 0 the three other actions are worth 0.
+    result = train(
+        "outrider/Maze-v0",
+        "dyna",
+        "recency",
+        "integrated",
+        env_args={"layout": "SG"},
+        gamma=0,
+        beta=0,
+        temperature=0.5,
+        steps=50_000,
+    )
+    share = result.summary.cumulative_reward[0] / 50_000
+    assert share == pytest.approx(math.e**2 / (math.e**2 + 3), abs=0.01)
+
+
+def test_alternating_episodes_give_the_exploiter_every_other_one(train):
+    def successes(share):
+        sea = {"env_args": {"size": 8}, "mode": "decoupled-intrinsic", "steps": 80_000}
+        summary = train("outrider/DeepSea-v0", "dyna", **sea, exploit_share=share).summary
+        return summary.cumulative_reward[0] / summary.episodes[0]
+
+    assert successes(0.5) == pytest.approx(0.5 + successes(0.0) / 2, abs=0.03)
+
+
+def test_the_literal_preset_loses_the_thesis_result(train):
+    result = train("outrider/ShortcutMaze-v0", mode="decoupled", preset="thesis-literal", seeds=50)
+    assert result.summary.aulc.mean() < 104

@@ -9,7 +9,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from outrider.report import tables, verdicts
+from outrider.report import claims, tables, verdicts
 from outrider.report.content import Chapter
 from outrider.study.runner import Work
 from outrider.study.store import REPORT, SUMMARY
@@ -92,6 +92,8 @@ def show_results(console: Console, chapters: list[Chapter], folder: Path) -> Non
     for chapter in chapters:
         if chapter.section.title:
             console.print(f"\n{chapter.section.title}", style="bold underline")
+        for claim in claims.judge(chapter):
+            console.print(f"{claim.verdict}: {claim.text}")
         for panel in chapter.panels:
             if rows <= MAX_TABLE_ROWS:
                 console.print(f"\n{panel.task}", style="bold")

@@ -73,7 +73,9 @@ class GymnasiumEnvs(Envs):
         self.same_step = envs.autoreset_mode == AutoresetMode.SAME_STEP  # type: ignore[attr-defined]
         self.members: list[gymnasium.Env] = getattr(envs, "envs", [])
         self.finite = [core for core in map(finite_core, self.members) if core]
-        self.counted = self.finite or [env for env in self.members if isinstance(env, MoveRecorder)]
+        self.counted: list[Any] = self.finite or [
+            env for env in self.members if isinstance(env, MoveRecorder)
+        ]
 
     @classmethod
     def of(cls, source: EnvSource, num_envs: int, counted: bool = False) -> "GymnasiumEnvs":

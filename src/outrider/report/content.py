@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.results import Results
+from outrider.study.presentation import Listing, Section
 from outrider.study.statistics import Estimate, mean_band, mean_interval
-from outrider.study.store import Listing, Section, Store, StoredRun
+from outrider.study.store import Store, StoredRun
 from outrider.study.summary import distinguishing, flat_settings
 
 MEASURES = {
@@ -21,6 +22,12 @@ MEASURES = {
     "table_coverage": "table coverage (%)",
     "state_coverage": "state coverage (%)",
     "cumulative_reward": "cumulative training reward",
+    "episodes": "training episodes",
+    "first_reward_step": "step of first reward",
+    "train_seconds": "seconds",
+    "step_microseconds": "µs per step",
+    "backups_per_step": "backups per step",
+    "agent_bytes": "agent's bytes",
 }
 
 
@@ -34,6 +41,7 @@ class Series:
     bands: dict[str, tuple[NDArray, NDArray]]
     settings: dict[str, Any]
     source: str
+    published: str | None
     detail: str = ""
     """What tells it from another series of the same agent."""
 
@@ -41,8 +49,11 @@ class Series:
     def label(self) -> str:
         return f"{self.agent} ({self.detail})" if self.detail else self.agent
 
+    def scores(self, measure: str) -> NDArray:
+        return self.results.scores.get(measure, np.full(len(self.results.seeds), np.nan))
+
     def estimate(self, measure: str) -> Estimate:
-        return mean_interval(self.results.scores.get(measure, np.array([np.nan])))
+        return mean_interval(self.scores(measure))
 
 
 @dataclass
@@ -52,6 +63,7 @@ class Panel:
     task: str
     series: list[Series]
     measure: str
+    columns: list[str]
     axis: str | None
     """The numeric setting that the experiment sweeps, if there is just one."""
 
@@ -96,9 +108,18 @@ def _series(store: Store, member: Listing) -> list[Series]:
     run, found = store.runs[member.run], []
     for results in run.results(["scores", "curves", "maps"]):
         bands = {name: mean_band(results.curves.pop(name)) for name in list(results.curves)}
+        results.scores["step_microseconds"] = 1e6 * results.scores["train_seconds"] / results.steps
         agent = member.agent or agent_name(run)
         found.append(
-            Series(agent, run, results, bands, flat_settings(run.settings), str(store.folder))
+            Series(
+                agent,
+                run,
+                results,
+                bands,
+                flat_settings(run.settings),
+                str(store.folder),
+                member.published,
+            )
         )
     return found
 
@@ -123,7 +144,9 @@ def _panels(section: Section, listed: list[tuple[Listing, Series]]) -> list[Pane
             keys = [k for k in distinguishing([namesakes]) if _names_the_task(k) and k != axis]
             name = f"{name} ({_spell(group[0], keys)})"
         _tell_apart(group)
-        panels.append(Panel(name, group, section.measure or _telling_measure(group), axis))
+        panels.append(
+            Panel(name, group, section.measure or _telling_measure(group), section.columns, axis)
+        )
     return panels
 
 

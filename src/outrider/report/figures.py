@@ -1,6 +1,7 @@
 """Line figures, drawn without pyplot so that no window or global state is involved."""
 
 import io
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -39,6 +40,8 @@ CURVES = {
     "bonus": "Bonus per step, before β",
 }
 MAX_LINES = 16
+# A tenth of a point is as fine as a screen shows, and halves the file.
+PATH_POINT = re.compile(rb"^(L) (-?\d+\.\d)\d* (-?\d+\.\d)\d* $", re.MULTILINE)
 
 
 class Pen(NamedTuple):
@@ -124,4 +127,6 @@ def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = Fals
         figure.savefig(
             output, format=file_format, metadata=undated, bbox_inches="tight" if legend else None
         )
-    return output.getvalue()
+    if file_format != "svg":
+        return output.getvalue()
+    return PATH_POINT.sub(rb"\1\2 \3", output.getvalue())

@@ -9,10 +9,10 @@ import matplotlib
 import numpy as np
 
 from outrider.core.files import write_text
-from outrider.report import figures, tables, verdicts
+from outrider.report import claims, figures, tables, verdicts
 from outrider.report.content import Chapter, Panel
 from outrider.report.heatmaps import Heatmap, heatmaps
-from outrider.study.store import Manifest
+from outrider.study.presentation import Manifest
 
 # Past this size, further panels get their tables only.
 PICTURE_BYTES = 7_000_000
@@ -42,6 +42,7 @@ def write_page(manifest: Manifest, chapters: list[Chapter], path: Path) -> None:
         versions=sorted(
             {version for series in every_series for version in series.results.versions}
         ),
+        judge=claims.judge,
         palette=palette.tolist(),
     )
     write_text(path, page)

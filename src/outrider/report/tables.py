@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from outrider.report.content import MEASURES, Panel
 
+USUAL_COLUMNS = ["aulc", "final_return", "final_train_return", "coverage", "state_coverage"]
+
 
 class Table(NamedTuple):
     name: str
@@ -12,26 +14,23 @@ class Table(NamedTuple):
 
 
 def results_table(panel: Panel) -> Table:
-    """Means over seeds with 95% t intervals."""
-    wanted = dict.fromkeys(
-        [panel.measure, "aulc", "final_return", "final_train_return", "coverage", "state_coverage"]
+    """Means over seeds with 95% t intervals, and published figures beside them."""
+    columns = {
+        "agent": [series.label for series in panel.series],
+        "seeds": [f"{len(series.results.seeds):,}" for series in panel.series],
+        "steps": [f"{series.results.steps:,}" for series in panel.series],
+    }
+    for measure in dict.fromkeys([panel.measure, *(panel.columns or USUAL_COLUMNS)]):
+        estimates = [series.estimate(measure) for series in panel.series]
+        if measure == panel.measure or any(abs(estimate.mean) > 0 for estimate in estimates):
+            columns[MEASURES.get(measure, measure)] = list(map(str, estimates))
+        if measure == panel.measure and any(series.published for series in panel.series):
+            columns["published"] = [series.published or "–" for series in panel.series]
+        if measure == panel.measure and panel.axis:
+            columns["variance"] = [f"{series.scores(measure).var():.3g}" for series in panel.series]
+    return Table(
+        "results", list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
     )
-    measures = [
-        measure
-        for measure in wanted
-        if measure == panel.measure or any(abs(s.estimate(measure).mean) > 0 for s in panel.series)
-    ]
-    header = ["agent", "seeds", "steps", *(MEASURES.get(name, name) for name in measures)]
-    rows = [
-        [
-            series.label,
-            f"{len(series.results.seeds):,}",
-            f"{series.results.steps:,}",
-            *(str(series.estimate(measure)) for measure in measures),
-        ]
-        for series in panel.series
-    ]
-    return Table("results", header, rows)
 
 
 def settings_table(panel: Panel) -> Table:

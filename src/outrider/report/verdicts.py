@@ -16,11 +16,11 @@ PROTOCOL = ("gamma", "eval_every", "horizon")
 def samples(panel: Panel, measure: str) -> dict[str, NDArray]:
     """Each agent's scores, one for each seed. Along a sweep, a seed's scores are averaged."""
     if panel.axis is None:
-        return {series.label: _scores(series, measure) for series in panel.series}
+        return {series.label: series.scores(measure) for series in panel.series}
     averaged = {}
     for agent, line in lines(panel).items():
         seeds = functools.reduce(np.intersect1d, (series.results.seeds for series in line))
-        rows = [_scores(series, measure)[np.isin(series.results.seeds, seeds)] for series in line]
+        rows = [series.scores(measure)[np.isin(series.results.seeds, seeds)] for series in line]
         averaged[agent] = np.mean(rows, axis=0)
     return averaged
 
@@ -38,10 +38,6 @@ def _prefix(panel: Panel) -> str:
     return f"{(panel.axis or '').removeprefix('env.')}="
 
 
-def _scores(series: Series, measure: str) -> NDArray:
-    return series.results.scores.get(measure, np.full(len(series.results.seeds), np.nan))
-
-
 def mismatches(panel: Panel) -> list[str]:
     """What makes this panel's scores unlike each other."""
     relevant = PROTOCOL if panel.measure in ("aulc", "final_discounted_return") else ("horizon",)
@@ -52,6 +48,16 @@ def mismatches(panel: Panel) -> list[str]:
 
 
 def verdict(panel: Panel) -> str:
+    if panel.axis is None or panel.axis.startswith("env."):
+        return _ranking(panel)
+    by_value = defaultdict(list)
+    for series in panel.series:
+        by_value[series.settings[panel.axis]].append(series.estimate(panel.measure).mean)
+    best = max(by_value, key=lambda value: np.mean(by_value[value]))
+    return f"{_ranking(panel)} The mean over agents is highest at {panel.axis} = {best:g}."
+
+
+def _ranking(panel: Panel) -> str:
     scores = samples(panel, panel.measure)
     names, measure = list(scores), MEASURES.get(panel.measure, panel.measure)
     if panel.axis:

@@ -13,6 +13,7 @@ from outrider.core.errors import UsageError
 from outrider.core.seeding import MAX_SEED
 from outrider.core.settings import Checked, validated
 from outrider.envs.mdp import check_range
+from outrider.study.presentation import Presentation
 from outrider.study.resolve import Config, Inspected, resolve
 
 MAX_CONFIGS = 10_000
@@ -40,12 +41,11 @@ class AgentEntry(Layer):
     mode: str | None = None
 
 
-class ExperimentEntry(Layer):
-    title: str = ""
-    description: str = ""
+class ExperimentEntry(Layer, Presentation):
     seeds: int = 1
     seed: int = 0
-    measure: str | None = None
+    published: dict[str, dict[str, str | list[str]]] = {}
+    """Task label → agent label → the published score, or one for each swept value."""
     envs: list[Any] = []
     agents: list[Any] = [{}]
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
@@ -61,6 +61,7 @@ class Member:
     seeds: range
     task_label: str | None
     agent_label: str | None
+    published: str | None
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ def _members(
     envs = [validated(EnvEntry, _table(env, "env"), "environment key") for env in entry.envs]
     agents = [validated(AgentEntry, _table(agent, "bonus"), "agent key") for agent in entry.agents]
     members = []
-    for env, agent, *values in itertools.product(envs, agents, *entry.sweep.values()):
+    points = list(enumerate(itertools.product(*entry.sweep.values())))
+    for env, agent, (point, values) in itertools.product(envs, agents, points):
         swept = dict(zip(entry.sweep, values, strict=True))
         env_args = {
             k.removeprefix("env."): swept.pop(k) for k in list(swept) if k.startswith("env.")
@@ -137,7 +139,10 @@ def _members(
             tasks=tasks,
         )
         seeds = range(entry.seed, entry.seed + entry.seeds)
-        members.append(Member(config, seeds, env.label, agent.label))
+        published = entry.published.get(env.label or "", {}).get(agent.label or "")
+        if isinstance(published, list):
+            published = published[point] if point < len(published) else None
+        members.append(Member(config, seeds, env.label, agent.label, published))
     return members
 
 

@@ -14,8 +14,9 @@ from outrider.core.errors import RunError, UsageError
 from outrider.core.job import Job, Stopped
 from outrider.study.catalogue import is_tabular
 from outrider.study.plan import Plan
+from outrider.study.presentation import Listing, Presentation, Section
 from outrider.study.resolve import Config
-from outrider.study.store import Listing, Section, Store, StoredRun
+from outrider.study.store import Store, StoredRun
 from outrider.study.workers import LocalPool
 
 # About a second of compiled work: what an interruption can lose, and what one file holds.
@@ -69,9 +70,13 @@ def register(plan: Plan, store: Store, work: list[Work]) -> None:
         for member in experiment.members:
             name = names[member.config.settings.model_dump_json()]
             listings[name] = Listing(
-                run=name, task=member.task_label, agent=member.agent_label, seeds=len(member.seeds)
+                run=name,
+                task=member.task_label,
+                agent=member.agent_label,
+                seeds=len(member.seeds),
+                published=member.published,
             )
-        presented = experiment.entry.model_dump(include=set(Section.model_fields))
+        presented = experiment.entry.model_dump(include=set(Presentation.model_fields))
         sections.append(
             Section(
                 **presented, swept=list(experiment.entry.sweep), members=list(listings.values())

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from outrider.core.errors import UsageError
 from outrider.core.files import PARTIAL, atomic, write_text
@@ -24,40 +24,14 @@ from outrider.core.results import Results
 from outrider.core.settings import LEARNERS, Settings
 from outrider.envs.mdp import Picture
 from outrider.study import shards
+from outrider.study.presentation import FORMAT, Manifest, Section
 from outrider.study.resolve import Config
 
-FORMAT = 1
 MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
 # Shards with fewer seeds than this are merged once their configuration is done.
 SMALL_SHARD = 256
 # Every setting that may have been fitted to a budget.
 SCHEDULES = {"eval_every", "warmup", "epsilon_steps", "rollout"}
-
-
-class Listing(BaseModel):
-    """A configuration's place in an experiment."""
-
-    run: str
-    task: str | None = None
-    agent: str | None = None
-    seeds: int = 0
-
-
-class Section(BaseModel):
-    """An experiment as the report presents it."""
-
-    title: str = ""
-    description: str = ""
-    measure: str | None = None
-    swept: list[str] = []
-    members: list[Listing] = []
-
-
-class Manifest(BaseModel):
-    format: int = FORMAT
-    title: str = ""
-    description: str = ""
-    sections: list[Section] = []
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from outrider.tabular.model import NO_OUTCOME, Model
 EVIDENCE = np.dtype(
     [
         ("absence_luck", "f8"),
+        ("tries", "f8"),  # the pair's, when this outcome was last seen
         ("reward", "f8"),  # the mean
         ("reward_squares", "f8"),  # the sum of squared deviations
         ("rewards", "f8"),  # how many are in that mean
@@ -50,18 +51,18 @@ def weigh(
     """
     pair, world = model.pairs[state, action], noise[0]
     prior = (world["surprises"] + 0.5) / (world["repeats"] + 1)
-    earlier_tries, threshold = pair["tries"] - 1, 1 / (step + (world["surprises"] + 1) / DOUBT)
-    if earlier_tries:
+    threshold = 1 / (step + (world["surprises"] + 1) / DOUBT)
+    if pair["tries"] > 1:
         world["repeats"] += 1
         world["surprises"] += not repeated or reward != evidence[seen]["reward"]
 
     doubtful = _weigh_reward(evidence[seen], reward, prior, threshold) < DOUBT
-    evidence[seen]["absence_luck"] = 1.0
+    evidence[seen]["absence_luck"], evidence[seen]["tries"] = 1.0, pair["tries"]
     index, changed, total = pair["first_outcome"], False, 0.0
     while index != NO_OUTCOME:
         outcome, held = model.outcomes[index], evidence[index]
         if index != seen and outcome["count"]:
-            chance = outcome["count"] / (earlier_tries + prior)
+            chance = outcome["count"] / (held["tries"] + prior)
             held["absence_luck"] *= 1 - chance
             if held["absence_luck"] < threshold:
                 pair["tries"] -= outcome["count"]
@@ -72,12 +73,12 @@ def weigh(
         index = outcome["next"]
     pair["reward"] = total / pair["tries"]
     if changed:
-        _loosen(model.outcomes, pair)
+        _loosen(model.outcomes, evidence, pair)
     return doubtful
 
 
 @outlined
-def _loosen(outcomes: NDArray, pair: Any) -> None:
+def _loosen(outcomes: NDArray, evidence: NDArray, pair: Any) -> None:
     """The other counts are from before the change too, and must not outweigh what comes now."""
     index, scale = pair["first_outcome"], min(KEPT_TRIES / pair["tries"], 1.0)
     pair["tries"] = 0
@@ -85,6 +86,9 @@ def _loosen(outcomes: NDArray, pair: Any) -> None:
         outcomes[index]["count"] = math.ceil(outcomes[index]["count"] * scale)
         pair["tries"] += outcomes[index]["count"]
         index = outcomes[index]["next"]
+    index = pair["first_outcome"]
+    while index != NO_OUTCOME:
+        evidence[index]["tries"], index = pair["tries"], outcomes[index]["next"]
 
 
 @inlined
@@ -93,7 +97,7 @@ def _weigh_reward(held: NDArray, reward: float, prior: float, threshold: float) 
     if held["rewards"] and deviation:
         # Cantelli's bound on so large a deviation, which holds for any distribution.
         variance = (held["reward_squares"] + prior * deviation**2) / held["rewards"]
-        luck = variance / (variance + deviation**2)  # type: ignore[assignment]
+        luck = variance / (variance + deviation**2)
         if held["reward_luck"] * deviation > 0:
             luck *= abs(held["reward_luck"])
     if held["rewards"] == 0 or luck < threshold:
