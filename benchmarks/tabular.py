@@ -17,12 +17,22 @@ import outrider
 ENV, STEPS = "outrider/ShortcutMaze-v0", 8000
 
 
-@numba.njit(inline="always")
+@numba.njit(forceinline=True)
 def best(q, state):
     value = q[state, 0]
     for action in range(1, q.shape[1]):
         value = max(value, q[state, action])
     return value
+
+
+@numba.njit
+def greedy_return(q, successors, terminals, state):
+    for k in range(100):
+        action = q[state].argmax()
+        if terminals[state, action]:
+            return 0.95**k
+        state = successors[state, action]
+    return 0.0
 
 
 @numba.njit
@@ -32,11 +42,13 @@ def plain_loop(successors, terminals, start, seed):
     _, n_states, n_actions = successors.shape
     # The last row is the end of an episode. No pair here has more than two outcomes.
     exploit, explore = np.zeros((n_states + 1, n_actions)), np.zeros((n_states + 1, n_actions))
-    seen, counts = np.zeros((2, n_states, n_actions, 2), np.int64)
+    seen = np.zeros((n_states, n_actions, 2), np.int64)
+    counts = np.zeros_like(seen)
     reward_sums, last = np.zeros_like(exploit), np.zeros_like(exploit)
     state, aulc = start, 0.0
     for t in range(1, STEPS + 1):
-        phase, top, ties, a = int(t > 3000), best(explore, state), 0, 0
+        phase, top = int(t > 3000), best(explore, state)
+        ties = a = 0
         for candidate in range(n_actions):
             if explore[state, candidate] == top:
                 ties += 1
@@ -52,7 +64,8 @@ def plain_loop(successors, terminals, start, seed):
             if backup:
                 s, a = divmod(np.random.randint(n_states * n_actions), n_actions)
                 reward, successor, bonus = 0.0, s, 0.0008 * np.sqrt(t - last[s, a])
-                if tries := counts[s, a, 0] + counts[s, a, 1]:
+                tries = counts[s, a, 0] + counts[s, a, 1]
+                if tries:
                     slot = int(
                         counts[s, a, 1] > 0 and np.random.random() * tries >= counts[s, a, 0]
                     )
@@ -60,13 +73,7 @@ def plain_loop(successors, terminals, start, seed):
             exploit[s, a] += 0.2 * (reward + 0.95 * best(exploit, successor) - exploit[s, a])
             explore[s, a] = reward + bonus + 0.95 * best(explore, successor)
         if t % 25 == 0:
-            s = start
-            for k in range(100):
-                a = exploit[s].argmax()
-                if terminals[phase, s, a]:
-                    aulc += 0.95**k
-                    break
-                s = successors[phase, s, a]
+            aulc += greedy_return(exploit, successors[phase], terminals[phase], start)
     return aulc
 
 

@@ -10,11 +10,15 @@ if TYPE_CHECKING:
     from outrider.api import Result, make_report, run_study, train
     from outrider.bonuses.base import Bonus
     from outrider.bonuses.factory import make_bonus
+    from outrider.playback import evaluate
+    from outrider.policy import load
 
 # Imported on first use, so that `--help` and tabular runs never load PyTorch.
 _HOMES = {
     "Bonus": "bonuses.base",
     "Result": "api",
+    "evaluate": "playback",
+    "load": "policy",
     "make_bonus": "bonuses.factory",
     "make_report": "api",
     "run_study": "api",
@@ -26,6 +30,8 @@ __all__ = [
     "Result",
     "RunError",
     "UsageError",
+    "evaluate",
+    "load",
     "make_bonus",
     "make_report",
     "run_study",

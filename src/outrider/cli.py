@@ -142,6 +142,46 @@ def report(
     print(f"Report: {outrider.make_report(*folders, out=out)}")
 
 
+@command("eval")
+def evaluate(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    episodes: Annotated[int, Option(metavar="N", help="How many episodes to play.")] = 10,
+    video: Annotated[
+        Path | None, Option(metavar="FILE", help="An .mp4 or .gif of the best episode.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Which seed. Default: the first.")] = None,
+    pick: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Which configuration, by a column of summary.csv."),
+    ] = None,
+    env: Annotated[
+        str | None, Option("--env", metavar="ENV", help="Your own environment, named again.")
+    ] = None,
+    env_arg: EnvArgs = None,
+    encoder: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="Your own encoder, named again.")
+    ] = None,
+) -> None:
+    """Play a stored policy, and optionally record it."""
+    from outrider.study.statistics import mean_interval
+
+    played = outrider.evaluate(
+        folder,
+        episodes,
+        video,
+        env=env,
+        env_args=_pairs("--env-arg", env_arg),
+        seed=seed,
+        encoder=encoder,
+        which=_pairs("--pick", pick),
+    )
+    print(f"Means over {episodes} episodes of one seed, with 95% intervals")
+    for name, values in played.items():
+        print(f"  {name}: {mean_interval(values.to_numpy())}")
+    if video:
+        print(f"Video of the best episode, with a return of {played['return'].max():g}: {video}")
+
+
 @command("list")
 def list_names(
     topic: Annotated[

@@ -1,6 +1,6 @@
 """What every bonus is: `observe`, `reward` and `update`, and `process`, which chains them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from outrider.bonuses.scale import Scale
 from outrider.core.jit import entry
 from outrider.core.settings import Checked, Count, Rate, Width
 from outrider.networks.actions import ActionLayout
-from outrider.networks.device import Graphed, precision
-from outrider.networks.encoder import Activation, Encoder, dense
+from outrider.networks.device import Graphed
+from outrider.networks.encoder import Encoder
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout, as_tensor
 from outrider.networks.optimiser import Adam
@@ -30,6 +30,12 @@ class Batch(NamedTuple):
     next_obs: Tensor
     memo: Tensor
     """[batch, k]: what `observe` returned for these transitions."""
+    frozen: Tensor
+    """[batch, k]: what `Bonus.frozen` returned, or no columns if it has not been called."""
+
+    @classmethod
+    def of(cls, obs: Tensor, action: Tensor, next_obs: Tensor, memo: Tensor) -> "Batch":
+        return cls(obs, action, next_obs, memo, memo[:, :0])
 
     def select(self, rows: Tensor | slice) -> "Batch":
         return Batch(*(tensor[rows] for tensor in self))
@@ -97,7 +103,7 @@ class Bonus(Stateful):
         super().__init__()
         self.context, self.options = context, options
         self.rng = np.random.default_rng(context.seed)
-        self.inputs = Inputs(context.observations, for_bonus=True)
+        self.inputs = Inputs(context.observations, for_bonus=True, bfloat16=context.bfloat16)
         self.scale = Scale(context.scaling, context.num_envs)
         self.elapsed = np.zeros(context.num_envs, np.int64)
         self.memo_width = 0
@@ -124,19 +130,27 @@ class Bonus(Stateful):
         """What `update` minimises. It is called only if the bonus has trainable parameters."""
         raise NotImplementedError
 
+    def frozen(self, batch: Batch) -> Tensor:
+        """[batch, k] from networks that never train. `reward` and `loss` read it through
+        `frozen_of`, so that it is computed once however many times a batch is used.
+        """
+        return batch.memo[:, :0]
+
+    def frozen_of(self, batch: Batch) -> Tensor:
+        return batch.frozen if batch.frozen.shape[1] else self.frozen(batch)
+
     def update(self, batch: Batch) -> None:
         """Take one gradient step."""
         if self.optimiser.trained:
             self._descend(*batch)
 
     def network(
-        self, n_out: int, hidden: tuple[int, ...] | None = None, activation: Activation = nn.ReLU
-    ) -> nn.Module:
+        self, n_out: int, hidden: tuple[int, ...] | None = None, activation: str = "relu"
+    ) -> Encoder:
         """A new network from `self.inputs(rows)` to `n_out` numbers, fit for the space."""
-        encoder = Encoder(
-            self.inputs, self.options.hidden if hidden is None else hidden, activation
+        return Encoder(
+            self.inputs, (*(self.options.hidden if hidden is None else hidden), n_out), activation
         )
-        return nn.Sequential(encoder, dense(encoder.width, n_out))
 
     def process(
         self,
@@ -186,13 +200,17 @@ class Bonus(Stateful):
         env: NDArray,
         done: NDArray,
         difficulty: NDArray | None = None,
+        scored: bool = True,
     ) -> tuple[Batch, Tensor]:
         """Observe packed transitions; return them with their memos, and their scaled bonuses."""
         step = _number_steps(self.elapsed, env, done)
-        with torch.no_grad(), precision(self.context.device, self.context.bfloat16):
+        with torch.no_grad():
             memo = self.take_in(Arrivals(obs, action, next_obs, env, step, difficulty))
-        batch, self.memo_width = Batch(obs, action, next_obs, memo), memo.shape[1]
-        raw = self._raw(batch)
+        batch, self.memo_width = Batch.of(obs, action, next_obs, memo), memo.shape[1]
+        if not scored:
+            return batch, torch.zeros(len(env))
+        batch = self.prepare(batch)
+        raw = self._in_slices(self.reward, batch)
         self.scale.update(raw.cpu().numpy(), env)
         return batch, raw / self.scale.divisor
 
@@ -203,9 +221,13 @@ class Bonus(Stateful):
         memo = torch.zeros(size, 0) if memo is None else as_tensor(memo).reshape(size, -1)
         return memo.to(self.context.device, torch.float32)
 
+    def prepare(self, batch: Batch) -> Batch:
+        """The batch with its frozen features, which hold until the next `admit`."""
+        return batch._replace(frozen=self._in_slices(self.frozen, batch))
+
     def score(self, batch: Batch) -> Tensor:
         """The scaled bonus of transitions that were admitted earlier."""
-        return self._raw(batch) / self.scale.divisor
+        return self._in_slices(self.reward, batch) / self.scale.divisor
 
     def learn(self, batch: Batch) -> None:
         """Update on shuffled minibatches of admitted transitions."""
@@ -226,18 +248,20 @@ class Bonus(Stateful):
         order = torch.from_numpy(self.rng.permutation(len(batch.obs))).to(self.context.device)
         yield from map(batch.select, order.tensor_split(count))
 
-    def _raw(self, batch: Batch) -> Tensor:
-        # In slices, which bounds the memory that images and their activations take.
-        size = max(64, 2**23 // (self.context.observations.row_bytes + 4 * self.inputs.flat_width))
-        with torch.no_grad(), precision(self.context.device, self.context.bfloat16):
-            slices = (batch.select(slice(i, i + size)) for i in range(0, len(batch.obs), size))
-            return torch.cat([self.reward(piece).float() for piece in slices])
+    @torch.no_grad()
+    def _in_slices(self, function: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        """Slices bound the memory that images and their activations take."""
+        size = max(64, 2**23 // self.context.observations.row_bytes)
+        if len(batch.obs) <= size:
+            return function(batch).float()
+        slices = (
+            batch.select(slice(first, first + size)) for first in range(0, len(batch.obs), size)
+        )
+        return torch.cat([function(piece).float() for piece in slices])
 
+    @torch.enable_grad()
     def _gradient_step(self, *tensors: Tensor) -> None:
-        with torch.enable_grad():
-            with precision(self.context.device, self.context.bfloat16):
-                loss = self.loss(Batch(*tensors))
-            self.optimiser.minimise(loss)
+        self.optimiser.minimise(self.loss(Batch(*tensors)))
 
 
 def _column(values: Any, name: str, lead: tuple[int, ...]) -> NDArray:

@@ -21,7 +21,7 @@ class Dance(RND):
         return (arrivals.step / self.context.horizon).clip(max=1)
 
     def reward(self, batch: Batch) -> Tensor:
-        return self.error(batch.next_obs).square().mean(dim=1).sqrt()
+        return self.error(batch).square().mean(dim=1).sqrt()
 
     def loss(self, batch: Batch) -> Tensor:
-        return (self.error(batch.next_obs) - batch.memo).square().mean()
+        return (self.error(batch) - batch.memo).square().mean()

@@ -17,7 +17,7 @@ from outrider.networks.layout import ObservationLayout
 from outrider.networks.state import seeded
 
 
-def bonus_class(name: str) -> type[Bonus]:
+def bonus_class(name: Any) -> type[Bonus]:
     if name not in BONUSES:
         raise unknown("bonus", name, BONUSES)
     return pkgutil.resolve_name(f"outrider.bonuses.{BONUSES[name][0]}")

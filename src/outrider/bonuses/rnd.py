@@ -1,12 +1,8 @@
 """Random network distillation (Burda et al., 2019)."""
 
-import functools
-
-from torch import Tensor, nn
+from torch import Tensor
 
 from outrider.bonuses.base import Batch, Bonus
-
-leaky_relu = functools.partial(nn.LeakyReLU, 0.2, inplace=True)
 
 
 class RND(Bonus):
@@ -18,16 +14,18 @@ class RND(Bonus):
         features, hidden = self.options.features, self.options.hidden
         # On images, convolutions alone make the target; the predictor has the layers to spare.
         target_hidden = () if self.inputs.images else hidden
-        self.target = self.network(features, target_hidden, leaky_relu).requires_grad_(False)
-        self.predictor = self.network(features, hidden, leaky_relu)
+        self.target = self.network(features, target_hidden, "leaky_relu").requires_grad_(False)
+        self.predictor = self.network(features, hidden, "leaky_relu")
 
-    def error(self, rows: Tensor) -> Tensor:
-        """f̂(s) − f(s), shape [batch, features]."""
-        inputs = self.inputs(rows)
-        return self.predictor(inputs).float() - self.target(inputs)
+    def frozen(self, batch: Batch) -> Tensor:
+        return self.target(self.inputs(batch.next_obs))
+
+    def error(self, batch: Batch) -> Tensor:
+        """f̂(s′) − f(s′), shape [batch, features]."""
+        return self.predictor(self.inputs(batch.next_obs)) - self.frozen_of(batch)
 
     def reward(self, batch: Batch) -> Tensor:
-        return self.error(batch.next_obs).square().mean(dim=1)
+        return self.error(batch).square().mean(dim=1)
 
     def loss(self, batch: Batch) -> Tensor:
-        return self.error(batch.next_obs).square().mean()
+        return self.error(batch).square().mean()

@@ -2,8 +2,10 @@
 
 import difflib
 import importlib
+import pkgutil
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -33,3 +35,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs the {extra!r} extra ({error}). "
             f"Install it with: pip install 'outrider-rl[{extra}]'"
         ) from error
+
+
+def import_object(name: str) -> Any:
+    """What the user calls `module:name`."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"Cannot import {name!r}: {error}.") from error

@@ -30,5 +30,6 @@ class Job:
     folder: Path
     """Where checkpoints and TensorBoard events go."""
     device: str = "cpu"
+    threads: int = 1
     user_code: dict[str, Any] = field(default_factory=dict)
     """The user's bonus class and encoder, when given as objects."""

@@ -110,6 +110,24 @@ class DeepSettings(Settings):
     """Environments stepped side by side."""
     hidden: tuple[Width, ...] = Field((64, 64), min_length=1, max_length=16)
     """Widths of the hidden layers."""
+    activation: Literal["relu", "tanh"] = "relu"
+    """Of the hidden layers: relu or tanh."""
+    last_kernel: Literal[3, 4] = 3
+    """Size of the third convolution on large images; RND's policy has 4."""
+    encoder: str | None = None
+    """Your own encoder, as module:name. Called with the observation space, it returns a module."""
+    precision: Literal["auto", "float32", "bfloat16"] = "float32"
+    """Of networks on images: float32, bfloat16, or auto for bfloat16 where the hardware has it."""
+    backend: Literal["gymnasium", "ale", "envpool"] = "gymnasium"
+    """What steps the environments: gymnasium, ale or envpool."""
+    clip_rewards: bool = False
+    """Whether learners see only the sign of each reward."""
+    reward_free: bool = False
+    """Whether learners see no extrinsic reward at all."""
+    difficulty_key: str | None = None
+    """A key of the environment's info whose value replaces DANCE's step number."""
+    warmup: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 0
+    """Steps of random actions before learning starts."""
     lr: Rate = 1e-3
     """Adam's learning rate."""
     max_grad_norm: Weight = 0.0
@@ -129,8 +147,6 @@ class DQNSettings(DeepSettings):
     """Steps between copies to the target network."""
     replay_size: Annotated[int, Field(ge=1, le=10**9)] = 100_000
     """Observations kept in replay."""
-    warmup: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 1000
-    """Steps of random actions before learning starts."""
     n_step: Annotated[int, Field(ge=1, le=64)] = 1
     """Rewards summed before bootstrapping."""
     double_q: bool = True
@@ -143,10 +159,58 @@ class DQNSettings(DeepSettings):
     """Steps over which ε falls linearly."""
 
 
+class PPOSettings(DeepSettings):
+    rollout: Annotated[int, Field(ge=1, le=2**16)] = 128
+    """Steps in each environment between updates."""
+    batch_size: Count = 256
+    """Transitions in each gradient step."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 4
+    """Passes over each rollout."""
+    clip: Rate = 0.2
+    """How far the probability ratio may move."""
+    gae_lambda: Fraction = 0.95
+    """λ of the advantage estimate."""
+    entropy: Weight = 0.01
+    """Weight of the entropy bonus."""
+    value_weight: Weight = 0.5
+    """Weight of each value's squared error."""
+    normalize_advantages: bool = True
+    """Whether each rollout's advantages are standardised."""
+    advantage_scale: Weight = 1.0
+    """Factor on the advantages; RND's 2·A_E + A_I is 2 with beta = 0.5."""
+    adam_eps: Rate = 1e-5
+    """Adam's ε."""
+    intrinsic_gamma: Fraction = 0.99
+    """Discount of the bonus."""
+    intrinsic_episodic: bool = False
+    """Whether the bonus's return stops at the end of an episode."""
+    timeout_is_terminal: bool = False
+    """Whether a time limit ends the return, as in RND, instead of bootstrapping."""
+    shared_trunk: bool = False
+    """Whether the policy and the values share their hidden layers."""
+    residual_heads: bool = False
+    """Whether the policy and the values each have a residual block, as in RND."""
+    recurrent: bool = False
+    """Whether a GRU follows the hidden layers."""
+    sequence_length: Count = 16
+    """Steps that a recurrent policy's gradient goes back; its common divisor with rollout."""
+    sil: bool = False
+    """Whether the acting policy also learns by self-imitation."""
+    exploiter_sil: bool = False
+    """Whether a decoupled exploiter does."""
+    sil_updates: Count = 10
+    """Gradient steps of self-imitation after each rollout."""
+    sil_size: Count = 50_000
+    """Steps kept for self-imitation."""
+    eval_greedy: bool = False
+    """Whether evaluation takes the likeliest action instead of sampling."""
+
+
 LEARNERS: dict[str, type[Settings]] = {
     "dyna": DynaSettings,
     "sweep": SweepSettings,
     "dqn": DQNSettings,
+    "ppo": PPOSettings,
 }
 
 # Fields that have options of their own, or are derived.

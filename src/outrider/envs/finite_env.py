@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, unknown
+from outrider.envs import TASKS
 from outrider.envs.mdp import FiniteMDP, check_range
 
 OBSERVATIONS = ("index", "onehot", "xy")
@@ -85,7 +86,8 @@ class FiniteEnv(gymnasium.Env):
         self.episode_steps += 1
         self.clock += self.clock_rate
         reward, terminated = float(mdp.rewards.item(outcome)), mdp.terminals.item(outcome)
-        return self.observe(self.state), reward, terminated, self.episode_steps == mdp.horizon, {}
+        truncated = self.episode_steps == mdp.horizon and not terminated
+        return self.observe(self.state), reward, terminated, truncated, {}
 
     def render(self) -> Any:
         picture = self.mdp.picture
@@ -124,6 +126,8 @@ def build(
     **arguments: Any,
 ) -> FiniteEnv:
     """The entry point of every registered task."""
+    if builder not in (known for known, _, _ in TASKS.values()):
+        raise UsageError("The argument 'builder' is Outrider's own.")  # it names code to run
     build_mdp = pkgutil.resolve_name(f"outrider.envs.{builder}")
     accepted = [*inspect.signature(build_mdp).parameters, "obs", "action_seed", "max_episode_steps"]
     for name in arguments:

@@ -1,6 +1,7 @@
 """From what the user calls an environment to a live one."""
 
 import importlib
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 import gymnasium
 
 from outrider.core.errors import UsageError, import_extra, unknown
+from outrider.envs.atari import Game, make_atari
 from outrider.envs.maze_file import read_maze
 from outrider.envs.mdp import check_range
 
@@ -48,6 +50,14 @@ class EnvSource:
     def runs_user_code(self) -> bool:
         return self.factory is not None or (self.maze is None and ":" in self.name)
 
+    @property
+    def game(self) -> Game | None:
+        """The Atari game, if the name is one's id."""
+        if self.factory or self.maze:
+            return None
+        _register(self.name)
+        return Game.of(self.name, self.args)
+
     def make(self, **overrides: Any) -> gymnasium.Env:
         args = {**self.args, **overrides}
         if self.factory:
@@ -65,11 +75,25 @@ class EnvSource:
             check_range("max_episode_steps", args["max_episode_steps"], 1, 10**9)
         _register(env_id)
         try:
+            if game := self.game:
+                return make_atari(env_id, game, {"disable_env_checker": True, **args})
             return gymnasium.make(env_id, **{"disable_env_checker": True, **args})
         except UsageError:
             raise
         except (gymnasium.error.Error, TypeError, ValueError, KeyError, ImportError) as error:
             raise UsageError(f"Cannot make {self.name}: {error}") from error
+
+    def make_renderable(self) -> gymnasium.Env:
+        """An environment whose `render` returns pixels."""
+        takes_mode = (
+            self.factory is None or "render_mode" in inspect.signature(self.factory).parameters
+        )
+        env = self.make(render_mode="rgb_array") if takes_mode else self.make()
+        if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get(
+            "render_modes", ()
+        ):
+            raise UsageError(f'A video needs {self.name} to render with render_mode="rgb_array".')
+        return env
 
 
 def _register(env_id: str) -> None:

@@ -87,6 +87,9 @@ def inspect_task(source: EnvSource) -> Task:
             observe = int  # type: ignore[assignment]
         if countable and countable.horizon:
             limits.append(countable.horizon)
+        if type(env.unwrapped).__module__.startswith("minigrid."):
+            env.reset(seed=0)  # some layouts set their limit only now
+            limits.append(env.get_wrapper_attr("max_steps"))
         limit = min(limits, default=None)
         countable = countable and replace(countable, horizon=limit)
         mdp = countable if observe else None

@@ -43,6 +43,7 @@ def deep_sea(
         rewards=rewards[None],
         terminals=np.broadcast_to(at_bottom, successors.shape)[None],
         start=np.eye(1, size * size)[0],
+        horizon=size,
         picture=Picture(
             shape=(size, size),
             cells=np.stack([row.ravel(), column.ravel()], axis=1),
@@ -106,4 +107,4 @@ def binary_tree(depth: int = 7) -> FiniteMDP:
         arrows=np.broadcast_to([[1, -1], [1, 1]], (len(nodes), 2, 2)),
     )
     rewards = np.zeros(successors.shape)
-    return FiniteMDP.deterministic(successors, rewards, successors >= first_leaf, picture)
+    return FiniteMDP.deterministic(successors, rewards, successors >= first_leaf, picture, depth)

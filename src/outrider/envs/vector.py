@@ -1,6 +1,6 @@
 """Back ends that step many environments, all with one convention for episode ends."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -31,15 +31,22 @@ class Step(NamedTuple):
     info: dict[str, Any]
 
 
-class Envs(Protocol):
+class Envs:
     """`send` may return before the environments have stepped; `recv` waits for them."""
 
     num_envs: int
 
-    def reset(self, seed: int) -> Any: ...
-    def send(self, actions: NDArray) -> None: ...
-    def recv(self) -> Step: ...
-    def close(self) -> None: ...
+    def reset(self, seed: int) -> Any:
+        raise NotImplementedError
+
+    def send(self, actions: NDArray) -> None:
+        raise NotImplementedError
+
+    def recv(self) -> Step:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
 
     def moves(self) -> NDArray:
         """The last (state, action, successor) of each environment, where states can be counted."""

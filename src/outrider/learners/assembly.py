@@ -1,44 +1,78 @@
 """From resolved settings to a learner, its bonus and its environments."""
 
 from contextlib import ExitStack, closing
+from typing import Any
+
+import torch
+from gymnasium import Space
 
 from outrider.bonuses.base import Bonus, Context
 from outrider.bonuses.factory import build_bonus
 from outrider.core.job import Job
 from outrider.core.seeding import Stream, stream_seed
-from outrider.core.settings import Settings
-from outrider.envs.task import Task
-from outrider.envs.vector import Envs, GymnasiumEnvs
-from outrider.learners import dqn
+from outrider.envs.atari import ROOM_BYTES
+from outrider.envs.backends import make_envs
+from outrider.envs.vector import Envs
+from outrider.learners import dqn, ppo
 from outrider.learners.collector import Collector
-from outrider.learners.learner import Blueprint, Learner
+from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.networks.actions import ActionLayout
-from outrider.networks.device import choose_device
+from outrider.networks.device import choose_device, uses_bfloat16
 from outrider.networks.layout import ObservationLayout
 
-MAX_EVALUATION_ENVS = 16
+MAX_EVALUATION_ENVS = 32
 
 
-def blueprint(settings: Settings, task: Task, device: str) -> Blueprint:
-    layouts = ObservationLayout(task.observation_space), ActionLayout(task.action_space)
-    return Blueprint(settings, *layouts, choose_device(device))
+def blueprint(
+    settings: Any, observation_space: Space, action_space: Space, device: str, encoder: Any = None
+) -> Blueprint:
+    layouts, chosen = (
+        (ObservationLayout(observation_space), ActionLayout(action_space)),
+        choose_device(device),
+    )
+    return Blueprint(settings, *layouts, chosen, uses_bfloat16(settings.precision, chosen), encoder)
 
 
-def learner(job: Job, task: Task, plan: Blueprint, cleanup: ExitStack) -> Learner:
-    settings, seed = plan.settings, int(job.seeds[0])
-    table = task.tally_shape
-    envs = GymnasiumEnvs.of(job.source, settings.num_envs, counted=table != (0, 0))
-    groups: list[Envs] = [cleanup.enter_context(closing(envs))]
-    length = dqn.rollout_length(settings)
-    collector = Collector(groups, plan.observations, plan.actions, length, table, plan.device)
-    return dqn.DQN(plan, collector, _bonus(plan, seed), stream_seed(seed, Stream.LEARNER))
+def exploiter_network(plan: Blueprint) -> Network:
+    return dqn.QNetwork(plan) if plan.settings.learner == "dqn" else ppo.make_network(plan)
 
 
-def evaluation_envs(job: Job) -> Envs:
-    return GymnasiumEnvs.of(job.source, min(job.settings.eval_episodes, MAX_EVALUATION_ENVS))
+def learner(job: Job, plan: Blueprint, cleanup: ExitStack) -> Learner:
+    settings, seed, table = plan.settings, int(job.seeds[0]), job.task.tally_shape
+    is_dqn = settings.learner == "dqn"
+    groups = [
+        cleanup.enter_context(
+            closing(make_envs(settings.backend, job.source, size, job.threads, table != (0, 0)))
+        )
+        for size in group_sizes(settings, plan.device)
+    ]
+    length = dqn.rollout_length(settings) if is_dqn else settings.rollout
+    counts_rooms = (
+        bool(job.source.game and job.source.game.name in ROOM_BYTES) and settings.backend != "ale"
+    )
+    layouts = plan.observations, plan.actions
+    collector = Collector(
+        groups, *layouts, length, table, plan.device, settings.difficulty_key, counts_rooms
+    )
+    make = dqn.DQN if is_dqn else ppo.PPO
+    return make(plan, collector, _bonus(job, plan), stream_seed(seed, Stream.LEARNER))
 
 
-def _bonus(plan: Blueprint, seed: int) -> Bonus | None:
+def group_sizes(settings: Any, device: torch.device) -> list[int]:
+    """Two halves where the emulator can run on the CPU while a GPU picks the other's actions."""
+    overlaps = (
+        device.type == "cuda" and settings.backend != "gymnasium" and settings.learner == "ppo"
+    )
+    half = settings.num_envs // 2
+    return [half, settings.num_envs - half] if overlaps and half else [settings.num_envs]
+
+
+def evaluation_envs(job: Job, episodes: int) -> Envs:
+    settings: Any = job.settings
+    return make_envs(settings.backend, job.source, min(episodes, MAX_EVALUATION_ENVS), job.threads)
+
+
+def _bonus(job: Job, plan: Blueprint) -> Bonus | None:
     settings = plan.settings
     if settings.bonus == "none":
         return None
@@ -46,9 +80,10 @@ def _bonus(plan: Blueprint, seed: int) -> Bonus | None:
         plan.observations,
         plan.actions,
         settings.num_envs,
-        stream_seed(seed, Stream.BONUS),
+        stream_seed(int(job.seeds[0]), Stream.BONUS),
         settings.horizon,
         settings.normalize,
         plan.device,
+        plan.bfloat16,
     )
-    return build_bonus(settings.bonus, context, settings.bonus_options)
+    return build_bonus(job.user_code.get("bonus", settings.bonus), context, settings.bonus_options)

@@ -11,6 +11,7 @@ from torch import Tensor
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
 from outrider.envs.vector import Envs, Step
+from outrider.learners.rooms import Rooms
 from outrider.networks.actions import ActionLayout
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.state import Stateful
@@ -28,6 +29,12 @@ class Rollout(NamedTuple):
     reward: NDArray
     terminated: NDArray
     done: NDArray
+    starts: NDArray
+    """[T + 1, N]: whether the observation at that time is an episode's first."""
+    following: Tensor
+    """[N, ...]: the next rollout's first observations."""
+    difficulty: NDArray
+    room: NDArray
 
 
 class Collector(Stateful):
@@ -43,6 +50,8 @@ class Collector(Stateful):
         length: int,
         table_shape: tuple[int, int],
         device: torch.device,
+        difficulty_key: str | None = None,
+        counts_rooms: bool = False,
     ):
         super().__init__()
         self.groups, self.observations, self.actions = groups, observations, actions
@@ -56,6 +65,10 @@ class Collector(Stateful):
         self.action = torch.zeros(*shape, actions.width, dtype=actions.dtype, device=device)
         self.reward = np.zeros(shape)
         self.terminated, self.done = np.zeros(shape, bool), np.zeros(shape, bool)
+        self.starts = np.ones((length + 1, self.num_envs), bool)
+        self.difficulty_key, self.difficulty = difficulty_key, np.zeros(shape)
+        self.rooms, self.room_numbers = Rooms(self.num_envs), np.zeros(shape, np.uint8)
+        self.counts_rooms = counts_rooms
         # (t, environments, rows): few episodes end, so successors are not stored twice.
         self.finals: list[tuple[int, NDArray, Tensor]] = []
         self.counts = tuple(tallies.new_tally(self.num_envs, *table_shape))
@@ -74,7 +87,7 @@ class Collector(Stateful):
             cut = np.flatnonzero(~self.done[self.t - 1])
             self.finals.append((self.t - 1, cut, self.obs[self.t, cut].clone()))
             self.done[self.t - 1] = True
-        self.tally.running[:] = 0
+        self.tally.running[:], self.rooms.in_episode[:], self.starts[self.t] = 0, False, True
         for group, span in zip(self.groups, self.spans, strict=True):
             self.obs[self.t, span] = self._pack(group.reset(seed + span.start), group.num_envs)
             group.set_clock(self.steps, self.num_envs)
@@ -102,9 +115,14 @@ class Collector(Stateful):
         obs, next_obs = self.obs[:-1].clone(), self.obs[1:].clone()
         for t, envs, rows in self.finals:
             next_obs[t, envs] = rows.to(next_obs.device)
-        self.obs[0] = self.obs[-1]
+        starts = self.starts.copy()
+        self.obs[0], self.starts[0] = self.obs[-1], starts[-1]
         self.t, self.finals = 0, []
-        return Rollout(obs, self.action, next_obs, self.reward, self.terminated, self.done)
+        outcomes = self.reward, self.terminated, self.done
+        following = starts, self.obs[0]
+        return Rollout(
+            obs, self.action, next_obs, *outcomes, *following, self.difficulty, self.room_numbers
+        )
 
     def _act(self, actor: Actor, t: int, group: Envs, span: slice) -> None:
         self.action[t, span] = rows = actor(t, span, self.obs[t, span])
@@ -116,9 +134,20 @@ class Collector(Stateful):
         self.obs[t + 1, span] = self._pack(step.obs, len(step.done))
         self.reward[t, span] = step.reward
         self.terminated[t, span], self.done[t, span] = step.terminated, step.done
+        self.starts[t + 1, span] = step.done
+        if self.difficulty_key:
+            self.difficulty[t, span] = self._read_difficulty(step.info, self.difficulty_key)
+        if self.counts_rooms:
+            self.room_numbers[t, span] = step.info["room"]
+            self.rooms.visit(span, step.info["room"], step.done)
         if step.final_obs is not None:
             ended = span.start + np.flatnonzero(step.done)
             self.finals.append((t, ended, self._pack(step.final_obs, len(ended)).clone()))
+
+    def _read_difficulty(self, info: dict[str, Any], key: str) -> NDArray:
+        if not (np.all(info.get(f"_{key}", False)) and np.isfinite(info[key]).all()):
+            raise RunError(f"The environment's info has no finite {key!r} at step {self.steps:,}.")
+        return info[key]
 
     def _pack(self, observations: Any, count: int) -> Tensor:
         try:

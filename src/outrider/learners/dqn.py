@@ -15,8 +15,7 @@ from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.replay import Replay
 from outrider.networks.device import Graphed
-from outrider.networks.encoder import Encoder, dense
-from outrider.networks.inputs import Inputs
+from outrider.networks.encoder import ACTIVATIONS, MLP
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Modules, seeded
 
@@ -31,13 +30,15 @@ def rollout_length(settings: DQNSettings) -> int:
 
 class QNetwork(Network):
     def __init__(self, blueprint: Blueprint):
-        super().__init__()
-        self.inputs = Inputs(blueprint.observations)
-        self.encoder = Encoder(self.inputs, blueprint.settings.hidden)
-        self.head = dense(self.encoder.width, blueprint.actions.n_features, gain=0.01)
+        super().__init__(blueprint)
+        self.encoder, self.activation = (
+            self.new_encoder(blueprint),
+            ACTIVATIONS[blueprint.settings.activation],
+        )
+        self.head = MLP([self.encoder.width, blueprint.actions.n_features], last_gain=0.01)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self.head(self.encoder(self.inputs(rows)))
+        return self.head.forward(self.activation(self.encoder.forward(self.inputs.forward(rows))))
 
     def appraise(self, rows: Tensor) -> Tensor:
         return self(rows)
@@ -61,7 +62,7 @@ class QLearner(nn.Module):
         self.online = QNetwork(blueprint).to(blueprint.device)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.optimiser = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
-        self.update = Graphed(self._update, blueprint.device)
+        self.update = Graphed(self._update, blueprint.device, blueprint.encoder is None)
 
     def _update(self, obs: Tensor, action: Tensor, next_obs: Tensor, targets: Tensor) -> Tensor:
         """`targets` is R + γⁿ·Q_target(s′, a′) for every a′, shape [batch, actions]."""
@@ -129,7 +130,7 @@ class DQN(Learner):
     def _remember(self) -> None:
         rollout = self.collector.take()
         batch, _ = self.admit(rollout)
-        self.replay.add(rollout, rollout.reward, batch.memo.cpu().numpy())
+        self.replay.add(rollout, self.task_rewards(rollout), batch.memo.cpu().numpy())
         # Input statistics come from the warm-up alone: if they moved, every value would too.
         if self.steps <= max(self.settings.warmup, len(batch.obs)):
             for agent in self.agents:
@@ -155,12 +156,14 @@ class DQN(Learner):
                 agent.target.load_state_dict(agent.online.state_dict())
 
         envs, chains, memos, within = replay.sample(count * size, settings.n_step, self.rng)
-        every_step = Batch(
+        every_step = Batch.of(
             replay.observations(envs, chains["obs"]).to(self.device),
             torch.from_numpy(chains["action"].reshape(-1, 1).copy()).to(self.device),
             replay.observations(envs, chains["next_obs"]).to(self.device),
             torch.from_numpy(memos).flatten(0, 1).to(self.device),
         )
+        if self.bonus:
+            every_step = self.bonus.prepare(every_step)
         first = every_step.select(slice(0, None, settings.n_step))
         last_obs = every_step.next_obs[settings.n_step - 1 :: settings.n_step]
 

@@ -1,5 +1,6 @@
 """One deep run from start to finish: build, resume, train, measure and checkpoint."""
 
+import functools
 import time
 from contextlib import ExitStack, closing
 from typing import Any
@@ -27,7 +28,7 @@ STRIDE = 32
 def train(job: Job, signals: NDArray) -> Results:
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
+        torch.set_num_threads(job.threads)
         try:
             return Run(job, cleanup).finish(signals)
         except FloatingPointError as error:
@@ -39,13 +40,22 @@ class Run(Stateful):
         super().__init__()
         self.job, self.settings, self.seed = job, job.settings, int(job.seeds[0])
         self.task = job.task
-        self.blueprint = assembly.blueprint(job.settings, self.task, job.device)
-        self.learner = assembly.learner(job, self.task, self.blueprint, cleanup)
-        self.evaluation_envs = cleanup.enter_context(closing(assembly.evaluation_envs(job)))
+        self.blueprint = assembly.blueprint(
+            job.settings,
+            self.task.observation_space,
+            self.task.action_space,
+            job.device,
+            job.user_code.get("encoder"),
+        )
+        self.learner = assembly.learner(job, self.blueprint, cleanup)
+        self.evaluation_envs = functools.cache(
+            lambda episodes: cleanup.enter_context(closing(assembly.evaluation_envs(job, episodes)))
+        )
         self.folder = job.folder / f"seed-{self.seed}"
 
         self.evaluated_at, self.seconds = 0, 0.0
         self.snapshots: dict[int, NDArray] = {}
+        self.rooms: dict[int, dict[str, float]] = {}
         self.frames: dict[int, dict[str, NDArray]] = {}
         self.notes: list[str] = []
         self._resume()
@@ -60,6 +70,7 @@ class Run(Stateful):
             self.snapshots[mark] = self._measure(mark, settings.eval_episodes)
             self.learner.collector.tally.totals["aulc"] += self.snapshots[mark][1]
             self.evaluated_at, self.learner.bonuses_in_mean = mark, 0
+            self.rooms[mark] = self.learner.collector.rooms.measures()
             self.events.write(mark, self.snapshots[mark], self.learner)
             if mark in schedule.map_steps:
                 self.frames[mark] = draw_maps(self.learner, self.blueprint, self.task)
@@ -75,6 +86,11 @@ class Run(Stateful):
         shown = [frames[min(frames, key=lambda at: abs(at - mark))] for mark in schedule.map_steps]
         totals = self.learner.collector.tally.totals
         scores, curves = tallies.scores_and_curves(totals, snapshots[None], self.task.census)
+        if self.learner.collector.counts_rooms:
+            rooms = self.learner.collector.rooms
+            counted = [*(self.rooms[mark] for mark in schedule.curve_steps[:-1]), rooms.measures()]
+            curves |= {name: np.array([[point[name] for point in counted]]) for name in counted[-1]}
+            scores |= {k: np.array([v]) for k, v in (counted[-1] | rooms.mean_bonuses()).items()}
         weights = self.learner.exploiter.state_dict()
         return Results(
             seeds=self.job.seeds,
@@ -103,12 +119,11 @@ class Run(Stateful):
         """Evaluate the exploiter, and return the row of `tally.MEASURES`."""
         learner, row = self.learner, np.zeros(len(tallies.MEASURES))
         # The world as the last training step found it.
-        self.evaluation_envs.set_clock(mark - 1, 0)
+        envs = self.evaluation_envs(episodes)
+        envs.set_clock(mark - 1, 0)
         seed = [stream_seed(self.seed, Stream.EVALUATION), mark]
         with learner.timed("evaluate"):
-            returns = evaluate(
-                learner.exploiter, self.blueprint, self.evaluation_envs, episodes, seed
-            )
+            returns = evaluate(learner.exploiter, self.blueprint, envs, episodes, seed)
         tallies.write_snapshot(learner.collector.tally, returns, learner.mean_bonus, row)
         return row
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from outrider.core.errors import RunError
 from outrider.core.tally import RECENT_EPISODES
 from outrider.learners.collector import Collector, Rollout
 from outrider.networks.actions import ActionLayout
+from outrider.networks.encoder import Encoder, OwnEncoder
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.state import Stateful
@@ -30,12 +31,26 @@ class Blueprint:
     observations: ObservationLayout
     actions: ActionLayout
     device: torch.device
+    bfloat16: bool = False
+    encoder: Callable[..., nn.Module] | None = None
+    """Makes the user's own encoder from the observation space."""
 
 
 class Network(nn.Module):
     """A policy that can be evaluated, stored and loaded."""
 
-    inputs: Inputs
+    memory_width = 0
+
+    def __init__(self, blueprint: Blueprint):
+        super().__init__()
+        self.device = blueprint.device
+        self.inputs = Inputs(blueprint.observations, bfloat16=blueprint.bfloat16)
+
+    def new_encoder(self, blueprint: Blueprint) -> Encoder | OwnEncoder:
+        settings = blueprint.settings
+        if blueprint.encoder:
+            return OwnEncoder(self.inputs, blueprint.encoder)
+        return Encoder(self.inputs, settings.hidden, settings.activation, settings.last_kernel)
 
     def appraise(self, rows: Tensor) -> Tensor:
         """[batch, actions] whose maximum is a state's value, at the action that is preferred."""
@@ -43,7 +58,7 @@ class Network(nn.Module):
 
     def start(self, count: int) -> Tensor:
         """The memory of `count` episodes that have just begun."""
-        return torch.zeros(count, 0)
+        return torch.zeros(count, self.memory_width, device=self.device)
 
     def choose(
         self, rows: Tensor, memory: Tensor, rng: np.random.Generator
@@ -79,16 +94,26 @@ class Learner(Stateful):
             self.bonus.restart_episodes()  # otherwise the rollout will tell it
         self.collector.reset(seed)
 
-    def admit(self, rollout: Rollout) -> tuple[Batch, Tensor]:
-        """Show a rollout to the bonus. Returns its transitions, time-major, and their bonuses."""
+    def task_rewards(self, rollout: Rollout) -> NDArray:
+        """The extrinsic rewards as learners see them. Every logged return stays raw."""
+        if self.settings.reward_free:
+            return np.zeros_like(rollout.reward)
+        return np.sign(rollout.reward) if self.settings.clip_rewards else rollout.reward
+
+    def admit(self, rollout: Rollout, scored: bool = True) -> tuple[Batch, NDArray]:
+        """Show a rollout to the bonus. Returns its transitions, time-major, and [T, N] bonuses."""
         obs, action, next_obs = (rows.flatten(0, 1) for rows in rollout[:3])
         if self.bonus is None:
-            nothing = torch.zeros(len(obs), 1, device=self.device)
-            return Batch(obs, action, next_obs, nothing[:, :0]), nothing[:, 0]
-        env = np.arange(len(obs)) % self.collector.num_envs
+            return Batch.of(obs, action, next_obs, obs[:, :0].float()), np.zeros(rollout.done.shape)
+        env, done = np.arange(len(obs)) % self.collector.num_envs, rollout.done.ravel()
+        difficulty = rollout.difficulty.ravel() if self.settings.difficulty_key else None
         with self.timed("bonus"):
-            batch, bonuses = self.bonus.admit(obs, action, next_obs, env, rollout.done.ravel())
-        self._tally_bonuses(bonuses.cpu().numpy().reshape(rollout.done.shape), rollout.done)
+            batch, scores = self.bonus.admit(obs, action, next_obs, env, done, difficulty, scored)
+        bonuses = scores.cpu().numpy().reshape(rollout.done.shape)
+        if scored:
+            self._tally_bonuses(bonuses, rollout.done)
+        if scored and self.collector.counts_rooms:
+            self.collector.rooms.earn(rollout.room, bonuses * self.bonus.scale.divisor)
         return batch, bonuses
 
     def _tally_bonuses(self, bonuses: NDArray, done: NDArray) -> None:

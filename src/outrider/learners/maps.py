@@ -19,7 +19,7 @@ def draw_maps(learner: Learner, blueprint: Blueprint, task: Task) -> dict[str, N
         return {}
     maps = {"visits": learner.collector.tally.visits.astype(np.float32)}
     n_pairs = mdp.n_states * mdp.n_actions
-    if task.observe is None or n_pairs * max(exploiter.inputs.flat_width, 256) > MAX_INPUT_NUMBERS:
+    if task.observe is None or n_pairs * max(blueprint.observations.width, 256) > MAX_INPUT_NUMBERS:
         return maps
 
     observations = np.array([task.observe(state) for state in range(mdp.n_states)])
@@ -29,7 +29,7 @@ def draw_maps(learner: Learner, blueprint: Blueprint, task: Task) -> dict[str, N
         # A state's bonus is the mean over the moves that lead to it, each as if a first visit.
         states, actions = np.divmod(np.arange(n_pairs), mdp.n_actions)
         successors = mdp.successors[0, states, actions, 0]
-        moves = Batch(
+        moves = Batch.of(
             rows[states],
             torch.from_numpy(actions[:, None]).to(blueprint.device),
             rows[successors],

@@ -34,6 +34,8 @@ class EventLog:
         if measured["episode_length"]:
             scalars["train/return"] = measured["train_return"]
             scalars["train/episode_length"] = measured["episode_length"]
+        if learner.collector.counts_rooms:
+            scalars |= {f"train/{k}": v for k, v in learner.collector.rooms.measures().items()}
         if learner.bonus:
             scalars["bonus/per_step"] = measured["bonus"]
             scalars["bonus/scale"] = learner.bonus.scale.divisor

@@ -21,6 +21,7 @@ class ActionLayout:
         self.shape: tuple[int, ...] = space.shape or ()
         self.width = math.prod(self.shape)
         self.choices: list[int] = []
+        self._bounded = isinstance(space, spaces.Box) and space.is_bounded()
         self._centre, self._radius = np.zeros(self.width, int), np.ones(self.width, int)
         if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
             bounded = (space.bounded_below & space.bounded_above).ravel()
@@ -45,7 +46,9 @@ class ActionLayout:
             raise UsageError(f"The action space {space} has over {MAX_CATEGORIES:,} choices.")
 
     def to_env(self, rows: NDArray) -> NDArray:
-        actions = (rows * self._radius + self._centre).reshape(-1, *self.shape)
+        actions = ((rows if self.choices else rows * self._radius) + self._centre).reshape(
+            -1, *self.shape
+        )
         if isinstance(self.space, spaces.Box):
             actions = actions.clip(self.space.low, self.space.high)
         return actions.astype(self.space.dtype, copy=False)
@@ -65,7 +68,7 @@ class ActionLayout:
     def features(self, rows: Tensor) -> Tensor:
         """[batch, n_features] floats for a network: one-hot choices, or the numbers themselves."""
         if not self.choices:
-            return rows
+            return rows.clamp(-1, 1) if self._bounded else rows
         hot = [
             torch.zeros(len(rows), count, device=rows.device).scatter_(1, column, 1.0)
             for column, count in zip(rows.split(1, dim=1), self.choices, strict=True)

@@ -1,7 +1,6 @@
 """Running one function eagerly on a CPU, or as a replayed graph on CUDA."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -26,11 +25,14 @@ def choose_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def precision(device: torch.device, bfloat16: bool) -> AbstractContextManager:
-    # Cached casts would go stale after an optimiser step, and cannot be captured.
-    if bfloat16:
-        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
-    return nullcontext()
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    """Whether networks on images compute in bfloat16. "auto" does where the hardware has it."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 class Graphed:
@@ -54,7 +56,10 @@ class Graphed:
             if self._calls[shapes] <= WARMUP_CALLS:
                 return self._warm_up(arguments)
             graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
-            with torch.cuda.graph(graph):  # records the work without doing it
+            with (
+                torch.cuda.device(self.device),
+                torch.cuda.graph(graph),
+            ):  # records the work without doing it
                 outputs = self.function(*inputs)
             self._graphs[shapes] = graph, inputs, outputs
         graph, inputs, outputs = self._graphs[shapes]

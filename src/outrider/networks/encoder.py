@@ -1,83 +1,152 @@
 """Networks that turn an observation's inputs into features."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from outrider.networks.inputs import Inputs, join
+from outrider.core.errors import UsageError
+from outrider.networks.codes import CodeLayer
+from outrider.networks.inputs import Features, Inputs, join
+from outrider.networks.state import Modules
 
-Activation = Callable[[], nn.Module]
+Activation = Callable[[Tensor], Tensor]
+ACTIVATIONS: dict[str, Activation] = {
+    "relu": torch.relu_,
+    "tanh": torch.tanh_,
+    "leaky_relu": functools.partial(functional.leaky_relu_, negative_slope=0.2),
+}
+LARGE_IMAGE = 44
 
 
-def initialised(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
+def initialised(layer: Any, gain: float = math.sqrt(2)) -> Any:
     nn.init.orthogonal_(layer.weight, gain)
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
+    nn.init.zeros_(layer.bias)
     return layer
 
 
-def dense(n_in: int, n_out: int, gain: float = math.sqrt(2)) -> nn.Module:
+def dense(n_in: int, n_out: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return initialised(nn.Linear(n_in, n_out), gain)
 
 
-def mlp(widths: Sequence[int], activation: Activation = nn.ReLU) -> list[nn.Module]:
-    """Dense layers from widths[0] to widths[-1], each followed by the activation."""
-    return [m for pair in itertools.pairwise(widths) for m in (dense(*pair), activation())]
+class MLP(nn.Module):
+    """Dense layers from widths[0] to widths[-1], with the activation between them."""
+
+    def __init__(
+        self, widths: Sequence[int], activation: str = "relu", last_gain: float = math.sqrt(2)
+    ):
+        super().__init__()
+        pairs = list(itertools.pairwise(widths))
+        layers = [dense(*pair) for pair in pairs[:-1]] + [
+            dense(*pair, last_gain) for pair in pairs[-1:]
+        ]
+        self.layers, self.activation = nn.ModuleList(layers), ACTIVATIONS[activation]
+        # For small layers, a module's call and attribute lookups cost as much as its arithmetic.
+        self._weights = [(layer.weight, layer.bias) for layer in layers]
+
+    def forward(self, values: Tensor) -> Tensor:
+        for index, (weight, bias) in enumerate(self._weights):
+            values = functional.linear(self.activation(values) if index else values, weight, bias)
+        return values
 
 
 class Convolutions(nn.Module):
     """The DQN stack on images large enough for it, and smaller kernels on the rest."""
 
-    def __init__(self, shape: tuple[int, int, int], activation: Activation, last_kernel: int = 3):
+    def __init__(
+        self, shape: tuple[int, int, int], activation: str, last_kernel: int, dtype: torch.dtype
+    ):
         super().__init__()
         channels, height, width = shape
-        if min(height, width) >= 44:
+        if min(height, width) >= LARGE_IMAGE:
             plan = [(32, 8, 4), (64, 4, 2), (64, last_kernel, 1)]
         else:
             plan = [(32, 3, 2 if min(height, width) >= 16 else 1), (64, 3, 2)]
-        layers: list[nn.Module] = []
+        self.layers: Modules[nn.Conv2d] = Modules()
         # Large images get more halvings, so that the dense layer after them stays small.
         while plan or (height * width > 100 and min(height, width) >= 3):
             filters, kernel, stride = plan.pop(0) if plan else (64, 3, 2)
-            layers += [initialised(nn.Conv2d(channels, filters, kernel, stride)), activation()]
+            self.layers.append(initialised(nn.Conv2d(channels, filters, kernel, stride)))
             channels = filters
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.width = channels * height * width
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.activation, self.dtype, self.width = (
+            ACTIVATIONS[activation],
+            dtype,
+            channels * height * width,
+        )
 
     def forward(self, images: Tensor) -> Tensor:
-        device = images.device.type
-        autocast = torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if autocast else torch.float32
-        pixels = images.to(dtype, memory_format=torch.channels_last)
+        values = images.to(self.dtype, memory_format=torch.channels_last)
         if images.dtype == torch.uint8:
-            pixels = pixels.mul_(1 / 255)
-        return self.layers(pixels).permute(0, 2, 3, 1).flatten(1)
+            values = values.mul_(1 / 255)
+        for layer in self.layers:
+            values = self.activation(layer(values))
+        return values.permute(0, 2, 3, 1).flatten(1)
 
 
 class Encoder(nn.Module):
-    """Convolutions on each image, joined with the flat vector, then the `hidden` layers."""
+    """Convolutions on each image, joined with the numbers and codes, then dense layers of the
+    given `widths`. The last has no activation.
+    """
 
     def __init__(
-        self,
-        inputs: Inputs,
-        hidden: Sequence[int],
-        activation: Activation = nn.ReLU,
-        last_kernel: int = 3,
+        self, inputs: Inputs, widths: Sequence[int], activation: str = "relu", last_kernel: int = 3
     ):
         super().__init__()
-        stacks = [Convolutions(shape, activation, last_kernel) for shape in inputs.image_shapes]
-        widths = [inputs.flat_width + sum(stack.width for stack in stacks), *hidden]
-        self.convolutions = nn.ModuleList(stacks) if stacks else None
-        self.layers = nn.Sequential(*mlp(widths, activation))
-        self.width = widths[-1]
+        self.half_precision, self.width = inputs.half_precision and bool(inputs.images), widths[-1]
+        dtype = torch.bfloat16 if self.half_precision else torch.float32
+        stacks = [
+            Convolutions(shape, activation, last_kernel, dtype) for shape in inputs.image_shapes
+        ]
+        n_dense = inputs.n_numbers + sum(stack.width for stack in stacks)
+        self.convolutions = nn.ModuleList(stacks)
+        self.first = MLP([n_dense, widths[0]]) if n_dense else None
+        self.first_on_codes = CodeLayer(inputs.code_counts, widths[0]) if inputs.codes else None
+        self.rest, self.activation = MLP(widths, activation), ACTIVATIONS[activation]
+        self._parts = stacks, self.first, self.first_on_codes, self.rest if widths[1:] else None
 
-    def forward(self, features: list[Tensor]) -> Tensor:
-        if self.convolutions:
-            n_flat = len(features) - len(self.convolutions)
-            images = zip(self.convolutions, features[n_flat:], strict=True)
-            features = features[:n_flat] + [stack(image) for stack, image in images]
-        return self.layers(join(features))
+    def forward(self, features: Features) -> Tensor:
+        stacks, first, first_on_codes, rest = self._parts
+        # Cached casts would go stale after an optimiser step, and cannot be captured in a graph.
+        with (
+            torch.autocast(features.images[0].device.type, torch.bfloat16, cache_enabled=False)
+            if self.half_precision
+            else nullcontext()
+        ):
+            pieces = features.numbers + [
+                s(image) for s, image in zip(stacks, features.images, strict=True)
+            ]
+            values: Any = first.forward(join(pieces)) if first else None
+            if first_on_codes:
+                coded = first_on_codes.forward(features.codes[0])
+                values = coded if values is None else values + coded
+            if rest:
+                values = rest.forward(self.activation(values))
+        return values.float() if self.half_precision else values
+
+
+class OwnEncoder(nn.Module):
+    """The user's module, which takes observations as the environment gives them, in batches."""
+
+    def __init__(self, inputs: Inputs, make: Callable[..., nn.Module]):
+        super().__init__()
+        self.layout, self.module = inputs.layout, make(inputs.layout.space)
+        rows = torch.zeros(2, self.layout.width, dtype=self.layout.dtype)
+        # In evaluation mode throughout: dropout or batch statistics would make the acting and
+        # the learning policy differ.
+        with torch.no_grad():
+            example = self.module.eval()(self.layout.unpack(rows))
+        if not isinstance(example, Tensor) or example.ndim != 2 or len(example) != 2:
+            raise UsageError("The encoder must return a tensor of shape [batch, features].")
+        self.width = example.shape[1]
+
+    def forward(self, features: Features) -> Tensor:
+        # A copy, since the caller applies its activation in place.
+        return self.module(self.layout.unpack(features.rows)).clone()

@@ -1,4 +1,6 @@
-"""From packed rows to what a network takes in: one flat vector, and an image for each image."""
+"""From packed rows to what a network takes in: numbers, codes and images."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +14,15 @@ from outrider.networks.state import Modules
 ATARI_STACK = (4, 84, 84)
 
 
+class Features(NamedTuple):
+    """Each list is empty where the space has nothing of that kind."""
+
+    rows: Tensor
+    numbers: list[Tensor]
+    codes: list[Tensor]
+    images: list[Tensor]
+
+
 def _already_scaled(part: Part) -> np.ndarray:
     """Which numbers are declared to span [0, 1] or [-1, 1]."""
     if not isinstance(part.space, spaces.Box):
@@ -20,30 +31,23 @@ def _already_scaled(part: Part) -> np.ndarray:
 
 
 class Inputs(nn.Module):
-    """Codes become one-hot, and numbers are standardised unless their bounds say they are scaled.
+    """Numbers are standardised unless their bounds say they are scaled.
 
     For a policy, pixels are divided by 255. `for_bonus` follows RND instead: every number and
     pixel is standardised, since a frozen random network cannot adapt to its input's scale, and
     of Atari's four frames only the newest is kept.
     """
 
-    code_offsets: Tensor
-
-    def __init__(
-        self, layout: ObservationLayout, for_bonus: bool = False, standardise: bool = True
-    ):
+    def __init__(self, layout: ObservationLayout, for_bonus: bool = False, bfloat16: bool = False):
         super().__init__()
-        self.layout, self.for_bonus = layout, for_bonus
+        self.layout, self.for_bonus, self.half_precision = layout, for_bonus, bfloat16
         self.numbers, self.codes, self.images = map(layout.of_kind, ("numbers", "codes", "image"))
 
-        counts = np.concatenate([[0], *(part.counts for part in self.codes)])
-        self.register_buffer("code_offsets", torch.tensor(counts.cumsum()[:-1]), persistent=False)
-        self.n_categories = int(counts.sum())
+        self.code_counts = np.concatenate([np.zeros(0, int), *(part.counts for part in self.codes)])
         self.n_numbers = sum(part.size for part in self.numbers)
-        self.flat_width = self.n_numbers + self.n_categories
 
         scaled = np.concatenate([np.zeros(0, bool), *map(_already_scaled, self.numbers)])
-        exempt = torch.from_numpy(scaled & (not for_bonus) | (not standardise))
+        exempt = torch.from_numpy(scaled & (not for_bonus))
         self.number_moments = None if exempt.all() else RunningMoments(self.n_numbers, exempt)
 
         self.image_shapes = [
@@ -68,22 +72,18 @@ class Inputs(nn.Module):
         for index, moments in enumerate(self.pixel_moments):
             moments.update(self._pixels(rows, index))
 
-    def forward(self, rows: Tensor) -> list[Tensor]:
-        """The flat vector, if the space has numbers or codes, followed by the images."""
-        flat = []
+    def forward(self, rows: Tensor) -> Features:
+        features = Features(rows, [], [], [])
         if self.numbers:
-            numbers = self._numbers(rows)
-            flat.append(self.number_moments(numbers) if self.number_moments else numbers)
+            numbers, moments = self._numbers(rows), self.number_moments
+            features.numbers.append(moments.forward(numbers) if moments else numbers)
         if self.codes:
-            codes = join([self.layout.read(rows, part) for part in self.codes])
-            hot = torch.zeros(len(rows), self.n_categories, device=rows.device)
-            flat.append(hot.scatter_(1, codes.long() + self.code_offsets, 1.0))
-        features = [join(flat)] if flat else []
+            features.codes.append(join([self.layout.read(rows, part) for part in self.codes]))
         for index, shape in enumerate(self.image_shapes):
             pixels = self._pixels(rows, index)
             if self.for_bonus:
-                pixels = self.pixel_moments[index](pixels.float())
-            features.append(pixels.unflatten(1, shape))
+                pixels = self.pixel_moments[index](pixels)
+            features.images.append(pixels.unflatten(1, shape))
         return features
 
 

@@ -22,6 +22,8 @@ MEASURES = {
     "table_coverage": "table coverage (%)",
     "state_coverage": "state coverage (%)",
     "cumulative_reward": "cumulative training reward",
+    "rooms": "rooms found",
+    "episode_rooms": "rooms in an episode",
     "episodes": "training episodes",
     "first_reward_step": "step of first reward",
     "train_seconds": "seconds",
@@ -29,6 +31,7 @@ MEASURES = {
     "backups_per_step": "backups per step",
     "agent_bytes": "agent's bytes",
 }
+TIMINGS = ("train_seconds", "step_microseconds")
 
 
 @dataclass
@@ -53,7 +56,9 @@ class Series:
         return self.results.scores.get(measure, np.full(len(self.results.seeds), np.nan))
 
     def estimate(self, measure: str) -> Estimate:
-        return mean_interval(self.scores(measure))
+        estimate = mean_interval(self.scores(measure))
+        # Seeds that run as one batch share its time equally, so their spread means nothing.
+        return estimate._replace(margin=np.nan) if measure in TIMINGS else estimate
 
 
 @dataclass

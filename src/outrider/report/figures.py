@@ -36,6 +36,8 @@ CURVES = {
     "coverage": "Reachable pairs tried (%)",
     "table_coverage": "Pairs of the table tried (%)",
     "state_coverage": "Reachable states visited (%)",
+    "rooms": "Rooms found",
+    "episode_rooms": "Rooms in an episode",
     "episode_length": "Training episode length",
     "bonus": "Bonus per step, before β",
 }

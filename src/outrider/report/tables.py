@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 from outrider.report.content import MEASURES, Panel
 
-USUAL_COLUMNS = ["aulc", "final_return", "final_train_return", "coverage", "state_coverage"]
+USUAL_COLUMNS = [
+    "aulc",
+    "final_return",
+    "final_train_return",
+    "coverage",
+    "state_coverage",
+    "rooms",
+]
 
 
 class Table(NamedTuple):

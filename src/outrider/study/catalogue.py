@@ -8,6 +8,7 @@ LEARNER_TEXTS = {
     "dyna": "Tabular. Dyna-Q, Dyna-Q+ and decoupled Dyna-Q+",
     "sweep": "Tabular. Prioritised sweeping that notices change, and needs no tuning",
     "dqn": "Deep. Double DQN, for discrete actions",
+    "ppo": "Deep. PPO, feed-forward or recurrent, for any actions",
 }
 TABULAR_BONUSES = {
     "recency": "√(steps since the pair was tried)",
@@ -67,7 +68,7 @@ def check_combination(learner: str, bonus: str, mode: str) -> None:
         if is_tabular(learner) and name not in TABULAR_BONUSES:
             raise UsageError(
                 f"The bonus {name!r} needs a deep learner, and {learner!r} is tabular. "
-                "Use the learner 'dqn', or the bonus 'novelty'."
+                "Use the learner 'ppo', or the bonus 'novelty'."
             )
         if not is_tabular(learner) and name in TABULAR_BONUSES and name not in DEEP_BONUSES:
             raise UsageError(

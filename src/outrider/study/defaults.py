@@ -4,14 +4,17 @@ import math
 from typing import Any
 
 import psutil
+from gymnasium import Space, spaces
 
+from outrider.envs.backends import fastest_backend
+from outrider.envs.make import EnvSource
 from outrider.envs.task import Task
 from outrider.study.catalogue import TABULAR_BONUSES, factors, is_tabular
 
 # Evaluation episodes stop here where a task has no limit of its own.
 HORIZON = 1000
 # The larger tabular learner's, once every pair has been tried.
-BYTES_PER_PAIR = 150
+BYTES_PER_PAIR = 250
 
 
 def table_fits(task: Task) -> bool:
@@ -19,10 +22,14 @@ def table_fits(task: Task) -> bool:
     return 0 < pairs * BYTES_PER_PAIR <= psutil.virtual_memory().total // 2 and pairs < 2**30
 
 
-def learner(task: Task, bonus: str | None) -> str:
-    if table_fits(task) and all(name in TABULAR_BONUSES for name in factors(bonus or "none")):
+def learner(task: Task, bonus: str | None, given: dict[str, Any]) -> str:
+    if (
+        "encoder" not in given
+        and table_fits(task)
+        and all(name in TABULAR_BONUSES for name in factors(bonus or "none"))
+    ):
         return "sweep"
-    return "dqn"
+    return "ppo"
 
 
 def bonus(learner: str) -> str:
@@ -37,43 +44,105 @@ def steps(task: Task, learner: str) -> int:
     if is_tabular(learner):
         pairs = task.census.reachable_pairs or math.prod(task.table_shape or (0,))
         return min(max(100_000, _round(50 * pairs)), 10**8 if task.mdp else 10**6)
-    return 100_000
+    return 10_000_000 if has_large_images(task.observation_space) else 300_000
 
 
-def settings(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
-    certain = task.mdp is not None and task.mdp.is_deterministic
-    horizon = task.limit or HORIZON
-    chosen: dict[str, Any] = {"horizon": horizon}
+def has_large_images(space: Space) -> bool:
+    from outrider.networks.encoder import LARGE_IMAGE
+    from outrider.networks.layout import ObservationLayout
+
+    images = ObservationLayout(space).of_kind("image")
+    return any(min(part.image_shape[1:]) >= LARGE_IMAGE for part in images)
+
+
+def threads(task: Task, learner: str, cores: int) -> int:
+    """Only large convolutions gain from threads. The number of workers has no say, because the
+    number of threads can change the last bits of a sum.
+    """
+    return (
+        1 if is_tabular(learner) or not has_large_images(task.observation_space) else min(cores, 16)
+    )
+
+
+def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"horizon": task.limit or HORIZON}
     if is_tabular(learner):
-        # γ = 1 − 1/reach. Too short a reach loses distant rewards; one past the time limit
-        # prefers safe detours that the limit cuts off.
-        longest_path = task.limit or max(HORIZON, task.table_shape[0] if task.table_shape else 0)
-        reach = min(max(longest_path, 100), 10**6) if learner == "sweep" else max(20, horizon // 50)
-        chosen |= {"gamma": 1 - 1 / reach, "beta": 0.001 if "recency" in bonus else 0.01}
-        if not certain:
-            chosen["eval_episodes"], chosen["final_episodes"] = (
-                (100, 10_000) if task.mdp else (20, 200)
-            )
-        if learner == "sweep" and (bonus, mode) == ("recency", "decoupled"):
-            chosen["exploit_share"] = 0.5
-        if bonus == "none":
-            chosen |= {"epsilon": 1.0, "epsilon_final": 0.05, "planning": "visited"}
-        return chosen
-    chosen |= {"beta": 0.01, "num_envs": 4, "normalize": "rms", "max_grad_norm": 10.0}
-    if not certain:
-        chosen |= {"eval_episodes": 8, "final_episodes": 32}
+        return chosen | _tabular(task, learner, bonus, mode)
+    images = has_large_images(task.observation_space)
+    chosen |= {"normalize": "rms", "precision": "auto", "backend": fastest_backend(source)}
+    chosen |= {"clip_rewards": source.game is not None}
+    if learner == "ppo" or not (task.mdp and task.mdp.is_deterministic):
+        chosen |= (
+            {"eval_episodes": 4, "final_episodes": 8}
+            if images
+            else {"eval_episodes": 8, "final_episodes": 32}
+        )
+    if images:
+        chosen["bonus_options"] = {"features": 512, "hidden": (512, 512)}
+    return chosen | (_ppo(task, images) if learner == "ppo" else _dqn(images))
+
+
+def _tabular(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
+    # γ = 1 − 1/reach. Too short a reach loses distant rewards; one past the time limit prefers
+    # safe detours that the limit cuts off. Dyna's bonus swamps the reward at a long reach.
+    longest_path = task.limit or max(HORIZON, task.table_shape[0] if task.table_shape else 0)
+    reach = (
+        min(max(longest_path, 100), 10**6) if learner == "sweep" else max(20, longest_path // 50)
+    )
+    chosen: dict[str, Any] = {"gamma": 1 - 1 / reach, "beta": 0.001 if "recency" in bonus else 0.01}
+    if task.mdp is None:
+        chosen |= {"eval_episodes": 20, "final_episodes": 200}
+    elif not task.mdp.is_deterministic:
+        chosen |= {"eval_episodes": 100, "final_episodes": 10_000}
+    if learner == "sweep" and (bonus, mode) == ("recency", "decoupled"):
+        chosen["exploit_share"] = 0.5
+    if bonus == "none":
+        chosen |= {"epsilon": 1.0, "epsilon_final": 0.05, "planning": "visited"}
     return chosen
 
 
-def schedules(task: Task, learner: str, steps: int) -> dict[str, int]:
-    """The settings that shrink to fit a short budget."""
-    if is_tabular(learner):
-        return {"eval_every": _round(steps / 100)}
-    return {
-        "eval_every": _round(steps / 20),
-        "warmup": min(1000, steps // 4),
-        "epsilon_steps": min(10_000, max(1, steps // 4)),
+def _dqn(images: bool) -> dict[str, Any]:
+    chosen = {
+        "beta": 0.01,
+        "num_envs": 4,
+        "max_grad_norm": 10.0,
+        "n_step": 3,
+        "epsilon_final": 0.05,
     }
+    if images:
+        slower = {"warmup": 20_000, "target_every": 8000, "epsilon_steps": 250_000, "lr": 1e-4}
+        return chosen | slower | {"hidden": (512,), "replay_size": 1_000_000, "epsilon_final": 0.01}
+    return chosen | {"warmup": 1000, "batch_size": 64, "epsilon_steps": 10_000}
+
+
+def _ppo(task: Task, images: bool) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"beta": 0.01, "num_envs": 16, "rollout": 128, "max_grad_norm": 0.5}
+    chosen["exploiter_sil"] = True
+    if isinstance(task.action_space, spaces.Box):
+        chosen["entropy"] = 0.0
+    if images:
+        return chosen | {
+            "hidden": (512,),
+            "shared_trunk": True,
+            "lr": 2.5e-4,
+            "clip": 0.1,
+            "batch_size": 512,
+        }
+    return chosen | {"activation": "tanh", "lr": 1e-3}
+
+
+def schedules(values: dict[str, Any], steps: int) -> dict[str, int]:
+    """The settings that are fitted to the budget, given all the others."""
+    if is_tabular(values["learner"]):
+        return {"eval_every": _round(steps / 100)}
+    # An evaluation takes about as long as training for five horizons.
+    fitted = {"eval_every": _round(max(steps / 20, min(steps / 2, 20 * values["horizon"])))}
+    fitted["warmup"] = min(values.get("warmup", 0), steps // 4)
+    if values["learner"] == "dqn":
+        return fitted | {"epsilon_steps": min(values["epsilon_steps"], max(1, steps // 4))}
+    # A power of two, so that recurrent sequences divide it.
+    short = 2 ** int(math.log2(max(1, steps / values["num_envs"] / 2)))
+    return fitted | {"rollout": min(values["rollout"], short)}
 
 
 def _round(steps: float) -> int:

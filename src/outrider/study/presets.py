@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from outrider.study.catalogue import is_tabular
+from outrider.envs.make import EnvSource
 
 
 @dataclass
@@ -33,12 +33,15 @@ THESIS_TASKS = {
 OTHER_TASK = ThesisTask(15_000, 0.0008, 0.0008, 0.01)
 
 
-def outline(preset: str | None, env: str) -> Preset:
+def outline(preset: str | None, source: EnvSource) -> Preset:
     """What a preset supplies before the learner is known."""
     if preset is None:
         return Preset()
+    env = source.name
+    if preset == "dance-paper" and source.game:
+        return Preset("ppo", "dance", "integrated", 50_000_000, {"max_episode_steps": 4500})
     if preset == "dance-paper":
-        xy = {"obs": "xy"} if env.startswith("outrider/") else {}
+        xy = {"obs": "xy"} if source.maze or env.startswith("outrider/") else {}
         return Preset("dqn", "dance", "integrated", 100_000, xy)
     env_args: dict[str, Any] = {}
     if env == "outrider/DeepSea-v0":
@@ -49,12 +52,15 @@ def outline(preset: str | None, env: str) -> Preset:
 
 
 def settings(
-    preset: str | None, env: str, learner: str, bonus: str, limit: int | None
+    preset: str | None, source: EnvSource, learner: str, bonus: str, limit: int | None
 ) -> dict[str, Any]:
     if preset is None:
         return {}
     if preset == "dance-paper":
-        return {} if is_tabular(learner) else _dance_maze()
+        if source.game:
+            return _dance_atari() if learner == "ppo" else {}
+        return {"dqn": _dance_maze(), "ppo": {"beta": 0.01, "hidden": (64, 64)}}.get(learner, {})
+    env = source.name
     literal, task = preset == "thesis-literal", THESIS_TASKS.get(env, OTHER_TASK)
     chosen: dict[str, Any] = {"gamma": 0.95, "eval_every": 25}
     if env in THESIS_TASKS:
@@ -95,4 +101,43 @@ def _dance_maze() -> dict[str, Any]:
         "epsilon": 0.1,
         "epsilon_final": 0.1,
         "bonus_options": {"hidden": (64, 64), "features": 64, "lr": 1e-3},
+    }
+
+
+def _dance_atari() -> dict[str, Any]:
+    """RND's protocol with its recurrent policy, which the DANCE paper adopts."""
+    return {
+        "num_envs": 32,
+        "rollout": 128,
+        "batch_size": 1024,
+        "epochs": 4,
+        "warmup": 32 * 6400,
+        "lr": 1e-4,
+        "adam_eps": 1e-8,
+        "max_grad_norm": 0.0,
+        "clip": 0.1,
+        "entropy": 0.001,
+        "gamma": 0.999,
+        "intrinsic_gamma": 0.99,
+        "intrinsic_episodic": False,
+        "timeout_is_terminal": True,
+        "beta": 0.5,
+        "advantage_scale": 2.0,
+        "normalize_advantages": False,
+        "normalize": "returns",
+        "hidden": (256,),
+        "activation": "relu",
+        "last_kernel": 4,
+        "shared_trunk": True,
+        "residual_heads": True,
+        "recurrent": True,
+        "sequence_length": 128,
+        "sil": False,
+        "bonus_options": {
+            "features": 512,
+            "hidden": (512, 512),
+            "lr": 1e-4,
+            "batch_size": 1024,
+            "epochs": 4,
+        },
     }

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
+import psutil
 from gymnasium import spaces
 
-from outrider.core.errors import UsageError, unknown
-from outrider.core.settings import LEARNERS, MAX_STEPS, Settings, settable, validated
+from outrider.core.errors import UsageError, import_object, unknown
+from outrider.core.settings import LEARNERS, MAX_STEPS, DeepSettings, Settings, settable, validated
+from outrider.envs.backends import check_backend
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.mdp import check_range
 from outrider.envs.task import Task, inspect_task
 from outrider.study import catalogue, defaults, presets
-from outrider.study.fingerprint import env_fingerprint
+from outrider.study.fingerprint import env_fingerprint, fingerprint
 
 # Each environment's task and fingerprint, which a study finds once.
 Inspected = dict[str, tuple[Task, str | None]]
@@ -33,7 +35,7 @@ class Config:
 def resolve(
     env: EnvLike,
     learner: str | None = None,
-    bonus: str | None = None,
+    bonus: str | type | None = None,
     mode: str | None = None,
     preset: str | None = None,
     steps: int | None = None,
@@ -42,43 +44,78 @@ def resolve(
     tasks: Inspected | None = None,
 ) -> Config:
     """The user's choices outrank the preset's, which outrank the defaults."""
+    given, user_code = dict(given or {}), {}
+    if bonus is not None and not isinstance(bonus, str):
+        user_code["bonus"], bonus = bonus, _name_of(bonus)
+    if (encoder := given.get("encoder")) is not None:
+        named = isinstance(encoder, str)
+        user_code["encoder"] = import_object(encoder) if named else encoder
+        given["encoder"] = encoder if named else _name_of(encoder)
     catalogue.check_names(learner, bonus, mode, preset)
+
     source = EnvSource.of(env)
-    outline = presets.outline(preset, "outrider/" if source.maze else source.name)
+    outline = presets.outline(preset, source)
     source = replace(source, args={**outline.env_args, **(env_args or {})})
     tasks = {} if tasks is None else tasks
     if repr(source) not in tasks:
         tasks[repr(source)] = inspect_task(source), env_fingerprint(source)
     task, env_code = tasks[repr(source)]
 
-    learner = learner or outline.learner or defaults.learner(task, bonus)
+    learner = learner or outline.learner or defaults.learner(task, bonus, given)
     bonus = "".join((bonus or outline.bonus or defaults.bonus(learner)).split())
     mode = mode or outline.mode or defaults.mode(learner, bonus)
     catalogue.check_combination(learner, bonus, mode)
+    _check_spaces(learner, task)
     if steps is None:
         steps = outline.steps or defaults.steps(task, learner)
     check_range("steps", steps, 1, MAX_STEPS)
 
     model = LEARNERS[learner]
-    given, bonus_options = _sort_settings(learner, bonus, given or {})
-    schedules = defaults.schedules(task, learner, steps)
-    from_preset = presets.settings(preset, source.name, learner, bonus, task.limit)
-    suggested = {**defaults.settings(task, learner, bonus, mode), **schedules, **from_preset}
+    given, bonus_options = _sort_settings(learner, bonus, given)
+    from_preset = presets.settings(preset, source, learner, bonus, task.limit)
+    suggested = defaults.settings(source, task, learner, bonus, mode) | from_preset
     values = {key: value for key, value in suggested.items() if key in model.model_fields} | given
     values |= {"env": source.name, "env_args": source.args, "maze": source.maze}
     values |= {"learner": learner, "bonus": bonus, "mode": mode, "env_code": env_code}
     if bonus == "none":
-        values |= {"beta": 0.0} | ({} if catalogue.is_tabular(learner) else {"bonus_options": {}})
-    elif not catalogue.is_tabular(learner):
-        from outrider.bonuses.factory import resolve_options
-
-        values["bonus_options"] = resolve_options(
-            bonus, bonus_options, values.get("bonus_options", {})
-        )
+        values["beta"] = 0.0
+    if not catalogue.is_tabular(learner):
+        values |= _bonus_and_code(bonus, user_code, bonus_options, values.get("bonus_options", {}))
     settings = validated(model, values, "setting")
-    _check_fit(settings, task)
-    fitted = frozenset(schedules.keys() - from_preset.keys() - given.keys())
-    return Config(settings, int(steps), source, task, fitted)
+
+    stated = given.keys() | (from_preset.keys() & {"eval_every"})
+    if getattr(settings, "warmup", 0) >= steps:
+        stated -= {"warmup"}
+    fitted = {
+        k: v for k, v in defaults.schedules(dict(settings), int(steps)).items() if k not in stated
+    }
+    config = Config(
+        settings.model_copy(update=fitted), int(steps), source, task, frozenset(fitted), user_code
+    )
+    if isinstance(config.settings, DeepSettings):
+        _check_deep(config, config.settings)
+    return config
+
+
+def _name_of(code: Any) -> str:
+    code = getattr(code, "func", code)
+    if not callable(code):
+        raise UsageError(f"Expected a name or a class, not {code!r}.")
+    return f"{code.__module__}:{getattr(code, '__name__', type(code).__name__)}"
+
+
+def _bonus_and_code(
+    bonus: str, user_code: dict[str, Any], given: Mapping[str, Any], suggested: Mapping[str, Any]
+) -> dict[str, Any]:
+    from outrider.bonuses.factory import resolve_options
+
+    own = [*user_code.values()]
+    if "bonus" not in user_code:
+        own += [import_object(name) for name in catalogue.factors(bonus) if ":" in name]
+    options = (
+        {} if bonus == "none" else resolve_options(user_code.get("bonus", bonus), given, suggested)
+    )
+    return {"bonus_options": options, "agent_code": fingerprint(*own) if own else None}
 
 
 def _sort_settings(
@@ -100,23 +137,47 @@ def _sort_settings(
     return own, options
 
 
-def _check_fit(settings: Settings, task: Task) -> None:
-    if not isinstance(task.action_space, spaces.Discrete):
-        raise UsageError(f"{settings.learner!r} needs Discrete actions, not {task.action_space}.")
-    if catalogue.is_tabular(settings.learner):
-        if task.table_shape is None:
-            raise UsageError(
-                f"{settings.learner!r} needs discrete observations, not {task.observation_space}. "
-                "Use the learner 'dqn'."
-            )
-        if not defaults.table_fits(task):
-            n_states, n_actions = task.table_shape
-            gigabytes = Decimal(n_states * n_actions * defaults.BYTES_PER_PAIR) / 10**9
-            raise UsageError(
-                f"A table of {Decimal(n_states):,.10g} states × {n_actions:,} actions could take "
-                f"{gigabytes:.3g} GB, over half of this machine's memory. Use the learner 'dqn'."
-            )
-        return
+def _check_spaces(learner: str, task: Task) -> None:
+    if learner != "ppo" and not isinstance(task.action_space, spaces.Discrete):
+        raise UsageError(
+            f"{learner!r} needs Discrete actions, not {task.action_space}. Use the learner 'ppo'."
+        )
+    if not catalogue.is_tabular(learner):
+        from outrider.networks.actions import ActionLayout
+        from outrider.networks.layout import ObservationLayout
+
+        ObservationLayout(task.observation_space)
+        ActionLayout(task.action_space)
+    elif task.table_shape is None:
+        raise UsageError(
+            f"{learner!r} needs discrete observations, not {task.observation_space}. "
+            "Use the learner 'ppo'."
+        )
+    elif not defaults.table_fits(task):
+        n_states, n_actions = task.table_shape
+        gigabytes = Decimal(n_states * n_actions * defaults.BYTES_PER_PAIR) / 10**9
+        raise UsageError(
+            f"A table of {Decimal(n_states):,.10g} states × {n_actions:,} actions could take "
+            f"{gigabytes:.3g} GB, over half of this machine's memory. Use the learner 'ppo'."
+        )
+
+
+def _check_deep(config: Config, settings: Any) -> None:
     from outrider.networks.layout import ObservationLayout
 
-    ObservationLayout(task.observation_space)
+    check_backend(settings.backend, config.source)
+    if config.steps < settings.num_envs:
+        raise UsageError(f"{config.steps} steps are too few for num_envs={settings.num_envs}.")
+    if settings.mode == "decoupled-intrinsic" and settings.beta == 0:
+        raise UsageError(
+            "With beta=0 the explorer has no reward at all. Use the mode 'integrated'."
+        )
+    layout = ObservationLayout(config.task.observation_space)
+    if settings.learner == "dqn":
+        name, rows = "replay_size", min(settings.replay_size, 2 * config.steps) / layout.frames
+    else:
+        name, rows = "rollout or num_envs", 3 * settings.rollout * settings.num_envs
+    if (needed := rows * layout.row_bytes) > psutil.virtual_memory().total:
+        raise UsageError(
+            f"Observations would take {needed / 1e9:,.1f} GB, over all memory. Lower {name}."
+        )

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from outrider.core.errors import RunError, UsageError
 from outrider.core.job import Job, Stopped
+from outrider.study import defaults
 from outrider.study.catalogue import is_tabular
 from outrider.study.plan import Plan
 from outrider.study.presentation import Listing, Presentation, Section
 from outrider.study.resolve import Config
 from outrider.study.store import Store, StoredRun
-from outrider.study.workers import LocalPool
+from outrider.study.workers import LocalPool, available_cores
 
 # About a second of compiled work: what an interruption can lose, and what one file holds.
 STEPS_PER_JOB = 20_000_000
@@ -105,6 +106,7 @@ def make_jobs(work: list[Work], workers: int, device: str) -> list[Job]:
                     config.steps,
                     run.folder,
                     device,
+                    defaults.threads(config.task, config.settings.learner, available_cores()),
                     config.user_code,
                 )
                 for part in np.array_split(seeds, count)

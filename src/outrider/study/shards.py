@@ -84,6 +84,12 @@ def merge(parts: list[Results]) -> Results:
         group: {n: np.concatenate([getattr(p, group)[n] for p in parts]) for n in shared(group)}
         for group in PER_SEED
     }
+    # A score that only some seeds have, such as one room's, is NaN for the rest.
+    for name in dict.fromkeys(
+        n for part in parts for n in part.scores if n not in groups["scores"]
+    ):
+        each = [part.scores.get(name, np.full(len(part.seeds), np.nan)) for part in parts]
+        groups["scores"][name] = np.concatenate(each)
     weights = [len(part.seeds) / len(seeds) for part in parts]
     groups["maps"] = {
         name: sum(part.maps[name] * weight for part, weight in zip(parts, weights, strict=True))

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
+from gymnasium import Space
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
@@ -23,7 +24,7 @@ from outrider.core.files import PARTIAL, atomic, write_text
 from outrider.core.results import Results
 from outrider.core.settings import LEARNERS, Settings
 from outrider.envs.mdp import Picture
-from outrider.study import shards
+from outrider.study import shards, stored_spaces
 from outrider.study.presentation import FORMAT, Manifest, Section
 from outrider.study.resolve import Config
 
@@ -41,6 +42,12 @@ class StoredRun:
     folder: Path
     settings: Settings
     fitted: frozenset[str]
+    space_records: list[dict[str, Any]]
+
+    @property
+    def spaces(self) -> list[Space]:
+        """Of observations and of actions."""
+        return [stored_spaces.rebuild(record) for record in self.space_records]
 
     def results(self, groups: Collection[str] = ()) -> list[Results]:
         """One `Results` for each budget, longest first. Each seed is in its longest only."""
@@ -57,6 +64,22 @@ class StoredRun:
         """Those of `seeds` that have not yet run for `steps` steps."""
         done = [shard.seeds for shard in self._shards(()).values() if shard.steps >= steps]
         return np.setdiff1d(seeds, np.concatenate(done)) if done else seeds
+
+    def policy(self, seed: int | None) -> tuple[int, dict[str, NDArray]]:
+        """One seed's longest budget and its exploiter there; by default the first seed's."""
+        listed = self._shards(())
+        seeds = np.unique(np.concatenate([np.zeros(0, int), *(s.seeds for s in listed.values())]))
+        if not len(seeds):
+            raise UsageError(f"No seed of {self.folder} has finished.")
+        seed = seeds[0] if seed is None else seed
+        if seed not in seeds:
+            raise UsageError(
+                f"There is no seed {seed}; the seeds go from {seeds[0]} to {seeds[-1]}."
+            )
+        path = max((p for p in listed if seed in listed[p].seeds), key=lambda p: listed[p].steps)
+        shard = shards.read(path, ["policy"])
+        row = shard.seeds.tolist().index(seed)
+        return shard.steps, {name: array[row] for name, array in shard.policy.items()}
 
     def add(self, results: Results) -> Path:
         digest = hashlib.sha256(results.seeds.tobytes()).hexdigest()[:8]
@@ -113,7 +136,11 @@ class Store:
             with _reading(path) as contents:
                 model = LEARNERS[contents["settings"]["learner"]]
                 settings = model.model_validate(contents["settings"])
-                self._index(StoredRun(path.parent, settings, frozenset(contents["fitted"])))
+                self._index(
+                    StoredRun(
+                        path.parent, settings, frozenset(contents["fitted"]), contents["spaces"]
+                    )
+                )
 
     @classmethod
     @contextmanager
@@ -156,17 +183,17 @@ class Store:
     def add(self, config: Config) -> StoredRun:
         settings = config.settings.model_dump(mode="json")
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
-        run = StoredRun(
-            self.folder / "runs" / f"{slug(config.settings)}-{digest}",
-            config.settings,
-            config.fitted,
+        spaces = list(
+            map(stored_spaces.describe, (config.task.observation_space, config.task.action_space))
         )
+        folder = self.folder / "runs" / f"{slug(config.settings)}-{digest}"
+        run = StoredRun(folder, config.settings, config.fitted, spaces)
         if picture := config.task.picture:
             with atomic(run.folder / "picture.npz") as file:
                 np.savez_compressed(
                     file, **{k: v for k, v in vars(picture).items() if k != "shape"}
                 )
-        record = {"settings": settings, "fitted": sorted(config.fitted)}
+        record = {"settings": settings, "fitted": sorted(config.fitted), "spaces": spaces}
         write_text(run.folder / "settings.json", json.dumps(record, indent=1))
         self._index(run)
         return run

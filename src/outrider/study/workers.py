@@ -56,6 +56,7 @@ def is_compiled(job: Job) -> bool:
     return is_tabular(job.settings.learner) and job.task.mdp is not None
 
 
+@functools.cache
 def available_cores() -> int:
     import loky
 
@@ -93,7 +94,10 @@ class LocalPool:
                 lambda i: threads.submit(execute, self.jobs[i], self._signals[i]),
                 2 * self.workers,
             )
-        if min(self.workers, len(others)) > 1:
+        if (
+            sum(sorted(self.jobs[index].threads for index in others)[:2]) <= self.workers
+            and others[1:]
+        ):
             with contextlib.closing(_Processes()) as processes:
                 yield from self._drain(
                     others, lambda i: processes.submit(self.jobs[i], self._path, i), self.workers
@@ -109,12 +113,17 @@ class LocalPool:
     def _drain(
         self, indices: list[int], submit: Callable[[int], Future], window: int
     ) -> Iterator[tuple[Job, Outcome]]:
-        """Keep at most `window` jobs in flight, which bounds the results held in memory."""
+        """Keep jobs of at most `window` threads in flight."""
         waiting = indices[::-1]
         running: dict[Future, Job] = {}
         try:
             while running or (waiting and not self._signals[-1, STOP]):
-                while waiting and len(running) < window and not self._signals[-1, STOP]:
+                while waiting and not self._signals[-1, STOP]:
+                    threads = sum(
+                        job.threads for job in (*running.values(), self.jobs[waiting[-1]])
+                    )
+                    if running and threads > window:
+                        break
                     index = waiting.pop()
                     running[submit(index)] = self.jobs[index]
                 # With a timeout, because Windows delivers Ctrl-C only between waits.

@@ -1,0 +1,92 @@
+"""Atari under the RND protocol: sticky actions, a skip of 4, grey 84×84 frames in stacks of 4,
+and no no-op starts, FIRE resets or endings at a lost life.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces, wrappers
+from numpy.typing import NDArray
+
+SKIP, SIDE, STACK = 4, 84, 4
+DEFAULT_LIMIT = 27_000
+# Where a game keeps the number of the room that the player is in.
+ROOM_BYTES = {"montezuma_revenge": 3, "pitfall": 1}
+# The arguments that the vector back ends can honour.
+VECTOR_ARGUMENTS = {"max_episode_steps", "repeat_action_probability", "full_action_space"}
+
+
+@dataclass(frozen=True)
+class Game:
+    name: str
+    limit: int
+    sticky: float
+    full_action_space: bool
+
+    @classmethod
+    def of(cls, env_id: str, args: Mapping[str, Any]) -> "Game | None":
+        """None unless the id names an Atari game that is to be seen as pixels."""
+        spec = gymnasium.registry[env_id.rpartition(":")[2]]
+        given = {**spec.kwargs, **args}
+        if spec.entry_point != "ale_py.env:AtariEnv" or given.get("obs_type") == "ram":
+            return None
+        return cls(
+            given["game"],
+            given.get("max_episode_steps", DEFAULT_LIMIT),
+            given.get("repeat_action_probability", 0.25),
+            given.get("full_action_space", False),
+        )
+
+
+def _area_weights(size: int) -> NDArray:
+    """[SIDE, size]: the share of each output pixel that each input pixel covers."""
+    edges, pixels = np.linspace(0, size, SIDE + 1)[:, None], np.arange(size)
+    overlap = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)
+    return (overlap.clip(0) * SIDE / size).astype(np.float32)
+
+
+class _Frames(gymnasium.Wrapper):
+    """Gymnasium's own preprocessing would make OpenCV a dependency, for one resize."""
+
+    def __init__(self, env: gymnasium.Env, game: Game):
+        super().__init__(env)
+        self.metadata = {**env.metadata, "render_fps": 60 // SKIP}
+        self.room_byte = ROOM_BYTES.get(game.name)
+        self.rows, self.columns = map(_area_weights, env.observation_space.shape or ())
+        self.observation_space = spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
+
+    def _shrink(self, screen: NDArray) -> NDArray:
+        return (self.rows @ screen @ self.columns.T).round().astype(np.uint8)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        return self._shrink(self.env.reset(**arguments)[0]), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total, screens = 0.0, []
+        for _ in range(SKIP):
+            screen, reward, terminated, truncated, _ = self.env.step(action)
+            total += float(reward)
+            screens.append(screen)
+            if terminated or truncated:
+                break
+        ale: Any = self.get_wrapper_attr("ale")
+        info = {} if self.room_byte is None else {"room": int(ale.getRAM()[self.room_byte])}
+        return self._shrink(np.max(screens[-2:], axis=0)), total, terminated, truncated, info
+
+
+def make_atari(env_id: str, game: Game, args: Mapping[str, Any]) -> gymnasium.Env:
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each one prints a banner
+    raw = {
+        "frameskip": 1,
+        "obs_type": "grayscale",
+        "max_episode_steps": -1,
+        "max_num_frames_per_episode": 0,
+    }
+    env = _Frames(gymnasium.make(env_id, **{**args, **raw}), game)
+    stacked = wrappers.FrameStackObservation(env, STACK, padding_type="zero")
+    return wrappers.TimeLimit(stacked, game.limit)

@@ -1,0 +1,133 @@
+"""The compiled back ends, and the choice among all three."""
+
+import importlib.util
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outrider.core.errors import UsageError, import_extra
+from outrider.envs import atari
+from outrider.envs.make import EnvSource
+from outrider.envs.vector import Envs, GymnasiumEnvs, Step, select
+
+
+class AleEnvs(Envs):
+    """`ale_py.AtariVectorEnv`. It cannot read RAM, so it reports no rooms."""
+
+    def __init__(self, game: atari.Game, num_envs: int, threads: int):
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.num_envs = num_envs
+        self.envs = ale_py.AtariVectorEnv(
+            game.name,
+            num_envs,
+            num_threads=min(threads, num_envs),
+            max_num_frames_per_episode=atari.SKIP * game.limit,
+            repeat_action_probability=game.sticky,
+            full_action_space=game.full_action_space,
+            autoreset_mode="SameStep",
+            noop_max=0,
+            use_fire_reset=False,
+            reward_clipping=False,
+        )
+
+    def reset(self, seed: int) -> Any:
+        return self.envs.reset(seed=seed)[0]
+
+    def send(self, actions: NDArray) -> None:
+        self.envs.send(actions)
+
+    def recv(self) -> Step:
+        obs, reward, terminated, truncated, info = self.envs.recv()
+        done = terminated | truncated
+        return Step(
+            obs, reward, terminated, done, info["final_obs"][done] if done.any() else None, {}
+        )
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+class EnvPoolEnvs(Envs):
+    def __init__(self, source: EnvSource, num_envs: int, threads: int):
+        self.envpool, self.num_envs = import_extra("envpool", "envpool"), num_envs
+        self.task, self.room_byte = source.name, None
+        self.config = {"num_envs": num_envs, "num_threads": min(threads, num_envs), **source.args}
+        if game := source.game:
+            self.task, self.room_byte = _envpool_name(game), atari.ROOM_BYTES.get(game.name)
+            self.config |= {
+                "max_episode_steps": game.limit,
+                "repeat_action_probability": game.sticky,
+                "full_action_space": game.full_action_space,
+                "noop_max": 1,  # an exclusive bound
+                "use_fire_reset": False,
+            }
+        self.pool: Any = None
+
+    def reset(self, seed: int) -> Any:
+        # A pool takes its seed only when it is made.
+        self.pool = self.envpool.make_gymnasium(self.task, seed=seed, **self.config)
+        return self.pool.reset()[0]
+
+    def send(self, actions: NDArray) -> None:
+        self.pool.send(actions)
+
+    def recv(self) -> Step:
+        obs, reward, terminated, truncated, info = self.pool.recv()
+        done, final_obs = terminated | truncated, None
+        rooms = {} if self.room_byte is None else {"room": info["ram"][:, self.room_byte]}
+        if done.any():
+            # Left alone, the pool would spend its next step on the reset.
+            final_obs = select(obs, done)
+            first, first_info = self.pool.reset(np.flatnonzero(done).astype(np.int32))
+            for key in obs if isinstance(obs, dict) else [...]:
+                obs[key][first_info["env_id"]] = first[key]
+        return Step(obs, reward, terminated, done, final_obs, rooms)
+
+    def close(self) -> None:
+        self.pool = None
+
+
+def _envpool_name(game: atari.Game) -> str:
+    return game.name.title().replace("_", "") + "-v5"
+
+
+def _envpool_has(source: EnvSource) -> bool:
+    if source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS:
+        name = _envpool_name(source.game)
+    elif source.name.startswith("MiniGrid-") and not (source.args or source.runs_user_code):
+        name = source.name
+    else:
+        return False
+    return name in import_extra("envpool", "envpool").list_all_envs()
+
+
+def fastest_backend(source: EnvSource) -> str:
+    """EnvPool for MiniGrid, and for the games whose rooms it can count; ALE's for the rest."""
+    game = source.game if source.args.keys() <= atari.VECTOR_ARGUMENTS else None
+    if game and game.name not in atari.ROOM_BYTES:
+        return "ale"
+    if importlib.util.find_spec("envpool") and _envpool_has(source):
+        return "envpool"
+    return "ale" if game else "gymnasium"
+
+
+def check_backend(backend: str, source: EnvSource) -> None:
+    atari_fits = source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS
+    if (backend == "ale" and not atari_fits) or (backend == "envpool" and not _envpool_has(source)):
+        raise UsageError(
+            f"The back end {backend!r} cannot run {source.name} with these arguments. "
+            "Use backend=gymnasium."
+        )
+
+
+def make_envs(
+    backend: str, source: EnvSource, num_envs: int, threads: int, counted: bool = False
+) -> Envs:
+    if backend == "envpool":
+        return EnvPoolEnvs(source, num_envs, threads)
+    if backend == "ale" and source.game:
+        return AleEnvs(source.game, num_envs, threads)
+    return GymnasiumEnvs.of(source, num_envs, counted)

@@ -1,0 +1,34 @@
+"""Value targets and advantages along a rollout."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outrider.core.jit import entry
+
+
+@entry
+def vtrace(
+    rewards: NDArray,
+    values: NDArray,
+    next_values: NDArray,
+    discounts: NDArray,
+    continues: NDArray,
+    ratios: NDArray,
+    trace_decay: float,
+) -> tuple[NDArray, NDArray]:
+    """V-trace (Espeholt et al., 2018) with ρ̄ = c̄ = 1, on [T, N] arrays.
+
+    `ratios` is π/μ. `discounts` is 0 where there is nothing to bootstrap from, and `continues` is
+    false where step t + 1 belongs to another episode. Returns the value targets, and advantages
+    that ρ has not been applied to. Where every ratio is 1, these are exactly GAE(λ).
+    """
+    targets, advantages = np.zeros_like(values), np.zeros_like(values)
+    for env in range(values.shape[1]):
+        correction = 0.0  # the next step's target minus its value
+        for t in range(values.shape[0] - 1, -1, -1):
+            td_error = rewards[t, env] + discounts[t, env] * next_values[t, env] - values[t, env]
+            onward = discounts[t, env] * trace_decay * continues[t, env] * correction
+            advantages[t, env] = td_error + onward
+            correction = min(ratios[t, env], 1.0) * advantages[t, env]
+            targets[t, env] = values[t, env] + correction
+    return targets, advantages

@@ -1,0 +1,93 @@
+"""PPO in every mode. When decoupled, the exploiter learns off-policy from the explorer's steps."""
+
+import torch
+from torch import Tensor
+
+from outrider.bonuses.base import Bonus
+from outrider.core.settings import PPOSettings
+from outrider.learners.actor_critic import ActorCritic
+from outrider.learners.collector import Collector
+from outrider.learners.learner import Blueprint, Learner, Network
+from outrider.learners.ppo_agent import PPOAgent, Stream
+from outrider.networks.device import Graphed
+from outrider.networks.state import Modules, seeded
+
+
+def streams(settings: PPOSettings) -> list[list[Stream]]:
+    """Each agent's rewards. The first agent acts and the last is evaluated.
+
+    A reward of no weight gets no head, so β = 0 gives exactly the run with no bonus.
+    """
+    extrinsic = Stream("extrinsic", 1.0, settings.gamma, True)
+    intrinsic = Stream(
+        "intrinsic", settings.beta, settings.intrinsic_gamma, settings.intrinsic_episodic
+    )
+    explorer = [extrinsic, intrinsic] if settings.beta else [extrinsic]
+    if settings.mode == "decoupled-intrinsic":
+        explorer = [intrinsic]
+    return [explorer, [extrinsic]] if settings.decoupled else [explorer]
+
+
+def make_network(blueprint: Blueprint) -> Network:
+    return ActorCritic(blueprint, len(streams(blueprint.settings)[-1]))
+
+
+class PPO(Learner):
+    def __init__(self, blueprint: Blueprint, collector: Collector, bonus: Bonus | None, seed: int):
+        super().__init__(blueprint, collector, bonus, seed)
+        settings = blueprint.settings
+        with seeded(seed):
+            self.agents: Modules[PPOAgent] = Modules(
+                PPOAgent(
+                    blueprint,
+                    own,
+                    imitates=own[0].name == "extrinsic"
+                    and (settings.exploiter_sil if index else settings.sil),
+                    seed=int(self.rng.integers(2**63)),
+                )
+                for index, own in enumerate(streams(settings))
+            )
+        explorer = self.agents[0].network
+        self._sample = Graphed(explorer.act, self.device, blueprint.encoder is None)
+        self.memory = explorer.start(settings.num_envs)
+        self.noise = explorer.noise((collector.length, settings.num_envs), self.rng)
+
+    @property
+    def exploiter(self) -> Network:
+        return self.agents[-1].network
+
+    def advance(self, count: int) -> None:
+        while count:
+            taken = min(count, self.collector.room)
+            with self.timed("collect"), torch.no_grad():
+                self.collector.collect(self._act, taken)
+            count -= taken
+            if self.collector.room == 0:
+                self._learn()
+
+    def _act(self, t: int, envs: slice, rows: Tensor) -> Tensor:
+        if not self.settings.recurrent:
+            return self._sample(rows, self.memory, self.memory, self.noise[t, envs])[0]
+        starts = torch.from_numpy(self.collector.starts[t : t + 1, envs]).to(self.device)
+        actions, self.memory[envs] = self._sample(
+            rows, self.memory[envs], starts, self.noise[t, envs]
+        )
+        return actions
+
+    def _learn(self) -> None:
+        rollout = self.collector.take()
+        # An untrained policy is all but uniform, so warming up is only a matter of not learning.
+        warming_up = self.collector.steps <= self.settings.warmup
+        batch, bonuses = self.admit(rollout, scored=not warming_up)
+        with self.timed("update"):
+            reviews = [agent.review(rollout) for agent in self.agents]
+            if not warming_up:
+                rewards = {"extrinsic": self.task_rewards(rollout), "intrinsic": bonuses}
+                for agent, review in zip(self.agents, reviews, strict=True):
+                    self.check_finite(agent.learn(rollout, review, rewards, reviews[0].log_probs))
+            for agent in self.agents:
+                agent.network.inputs.update(batch.obs)
+        if self.bonus and not warming_up:
+            with self.timed("bonus"):
+                self.bonus.learn(batch)
+        self.noise = self.agents[0].network.noise(rollout.done.shape, self.rng)

@@ -1,0 +1,114 @@
+"""Self-imitation learning (Oh et al., 2018): replay the actions that did better than expected."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from outrider.learners.actor_critic import ActorCritic
+from outrider.learners.collector import Rollout
+from outrider.learners.learner import Blueprint
+from outrider.networks.optimiser import Adam
+from outrider.networks.state import Stateful
+
+if TYPE_CHECKING:
+    from outrider.learners.ppo_agent import Review
+
+PRIORITY_EXPONENT, WEIGHT_EXPONENT, LEAST_PRIORITY = 0.6, 0.1, 1e-6
+ENTROPY_WEIGHT, VALUE_WEIGHT, LEAST_DIVISOR = 0.01, 0.005, 64
+
+
+def imitation_loss(
+    log_probs: Tensor, entropy: Tensor, values: Tensor, returns: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The loss, and Δ = clip(R − V, 0, 1). Where R ≤ V there is no gradient."""
+    gains = (returns - values.detach()).clamp(0, 1)
+    better = gains > 0
+    losses = -gains * (log_probs + VALUE_WEIGHT * values) - ENTROPY_WEIGHT * entropy * better
+    return (weights * losses).sum() / better.sum().clamp(min=LEAST_DIVISOR), gains
+
+
+class SelfImitation(Stateful):
+    """A ring of successful episodes' steps, with their extrinsic returns."""
+
+    def __init__(self, blueprint: Blueprint):
+        super().__init__()
+        self.settings = blueprint.settings
+        # For each environment, pieces of its episode so far: rows, actions, memories, rewards.
+        self.unfinished: list[list[tuple[Tensor, ...]]] = [
+            [] for _ in range(self.settings.num_envs)
+        ]
+        self.columns: list[Tensor] = []
+        self.priorities, self.written = np.zeros(0), 0
+
+    def remember(self, rollout: Rollout, rewards: NDArray, review: "Review") -> None:
+        memories = review.memories[:-1] * torch.from_numpy(~rollout.starts[:-1, :, None]).to(
+            review.memories
+        )
+        steps = [part.cpu() for part in (rollout.obs, rollout.action, memories)]
+        steps.append(torch.from_numpy(rewards))
+        for env, pieces in enumerate(self.unfinished):
+            if rollout.starts[0, env]:
+                pieces.clear()
+            first = 0
+            for last in np.flatnonzero(rollout.done[:, env]).tolist():
+                earned = np.concatenate(
+                    [*(piece[-1] for piece in pieces), rewards[first : last + 1, env]]
+                )
+                ended = rollout.terminated[last, env]
+                # Where every step costs, success is getting the episode to end.
+                if earned.max() > 0 or (ended and earned.max() < 0):
+                    pieces.append(tuple(part[first : last + 1, env] for part in steps))
+                    self._store(pieces, 0.0 if ended else float(review.final_values[last, env, 0]))
+                pieces.clear()
+                first = last + 1
+            pieces.append(tuple(part[first:, env].clone() for part in steps))
+            # An episode longer than the ring keeps only its end.
+            del pieces[
+                : -1 - self.settings.sil_size // (len(rollout.done) * len(self.unfinished)) - 64
+            ]
+
+    def _store(self, pieces: list[tuple[Tensor, ...]], final_value: float) -> None:
+        size = self.settings.sil_size
+        *episode, rewards = (torch.cat(column)[-size:] for column in zip(*pieces, strict=True))
+        returns, onward = rewards.tolist(), final_value
+        for t in reversed(range(len(returns))):
+            returns[t] = onward = returns[t] + self.settings.gamma * onward
+        episode.append(torch.tensor(returns))
+
+        needed = min(self.written + len(returns), size)
+        if needed > len(self.priorities):
+            extra = min(2 * needed, size) - len(self.priorities)
+            blank = [column.new_zeros(extra, *column.shape[1:]) for column in episode]
+            self.columns = (
+                [torch.cat(pair) for pair in zip(self.columns, blank, strict=True)]
+                if self.columns
+                else blank
+            )
+            self.priorities = np.append(self.priorities, np.zeros(extra))
+        slots = np.arange(self.written, self.written + len(returns)) % size
+        for column, values in zip(self.columns, episode, strict=True):
+            column[slots] = values
+        self.priorities[slots] = self.priorities.max() or 1.0
+        self.written += len(returns)
+
+    def learn(self, network: ActorCritic, optimiser: Adam, rng: np.random.Generator) -> None:
+        size, device = min(self.settings.batch_size, 512), network.value_scale.device
+        for _ in range(self.settings.sil_updates if self.written else 0):
+            cumulative = self.priorities.cumsum()
+            slots = cumulative.searchsorted(rng.random(size) * cumulative[-1], side="right")
+            weights = (self.priorities[slots] / self.priorities[slots].min()) ** -WEIGHT_EXPONENT
+            rows, actions, memory, returns = (column[slots].to(device) for column in self.columns)
+            outputs, values, _ = network.forward(
+                rows, memory, rows.new_zeros(1, size, dtype=torch.bool)
+            )
+            loss, gains = imitation_loss(
+                *network.log_prob_and_entropy(outputs, actions),
+                values[:, 0],
+                (returns - network.value_centre[0]) / network.value_scale[0],
+                torch.from_numpy(weights).to(values),
+            )
+            self.priorities[slots] = gains.cpu().numpy().clip(LEAST_PRIORITY) ** PRIORITY_EXPONENT
+            optimiser.minimise(loss)

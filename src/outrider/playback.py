@@ -1,0 +1,119 @@
+"""Playing a stored policy in its environment, for scores and video."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import imageio.v2 as imageio
+import numpy as np
+import pandas as pd
+
+from outrider.core.errors import UsageError
+from outrider.core.files import atomic
+from outrider.envs.discrete import finite_core
+from outrider.envs.make import EnvLike, EnvSource
+from outrider.envs.mdp import check_range
+from outrider.policy import Policy, load
+from outrider.study.stored_spaces import describe
+
+VIDEO_SUFFIXES = (".mp4", ".gif")
+
+
+def evaluate(
+    folder: str | os.PathLike,
+    episodes: int = 10,
+    video: str | os.PathLike | None = None,
+    *,
+    env: EnvLike | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    **loading: Any,
+) -> pd.DataFrame:
+    """Play the exploiter, and return each episode's `return`, `discounted_return` and `length`.
+
+    `video` gets the best episode. A run in your own environment needs `env` given again. Other
+    keywords go to `load`.
+    """
+    check_range("episodes", episodes, 1, 10**6)
+    if video and Path(video).suffix.lower() not in VIDEO_SUFFIXES:
+        raise UsageError(f"A video's name must end in {' or '.join(VIDEO_SUFFIXES)}, not {video}.")
+    policy = load(folder, **loading)
+    source, rows, best = _source(policy, env, env_args or {}), [], -np.inf
+    with ExitStack() as cleanup:
+        played = cleanup.enter_context(
+            closing(source.make_renderable() if video else source.make())
+        )
+        _check_spaces(policy, played)
+        if core := finite_core(played):
+            core.clock, core.clock_rate = policy.steps - 1, 0  # the world as training left it
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        latest = scratch / f"latest{Path(video or '').suffix.lower()}"
+        for episode in range(episodes):
+            with _recorder(played, latest if video else None) as film:
+                rows.append(_play(policy, played, episode, film))
+            if video and rows[-1]["return"] > best:
+                best = rows[-1]["return"]
+                with latest.open("rb") as recorded, atomic(Path(video)) as file:
+                    shutil.copyfileobj(recorded, file)
+    return pd.DataFrame(rows)
+
+
+def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) -> EnvSource:
+    settings = policy.settings
+    stored = EnvSource(settings.env, {**settings.env_args, **env_args}, settings.maze)
+    if env is not None:
+        named = EnvSource.of(env, env_args)
+        return replace(named, args=stored.args) if named.name == stored.name else named
+    if settings.env_code or stored.runs_user_code:
+        raise UsageError(
+            f"This run used your own environment, {settings.env}. A stored run never imports "
+            "code, so name it again with --env (env= in Python)."
+        )
+    return stored
+
+
+def _check_spaces(policy: Policy, env: gymnasium.Env) -> None:
+    for name in ("observation_space", "action_space"):
+        trained, given = getattr(policy, name), getattr(env, name)
+        if describe(trained) != describe(given):
+            raise UsageError(f"The policy's {name} is {trained}, but the environment's is {given}.")
+
+
+def _play(policy: Policy, env: gymnasium.Env, seed: int, film: Any) -> dict[str, float]:
+    rewards: list[float] = []
+    observation, done = env.reset(seed=seed)[0], False
+    policy.reset(seed)
+    film()
+    while not done and len(rewards) < policy.settings.horizon:
+        observation, reward, terminated, truncated, _ = env.step(policy(observation))
+        rewards.append(float(reward))
+        done = terminated or truncated
+        film()
+    discounted = float(np.polynomial.polynomial.polyval(policy.settings.gamma, rewards))
+    return {"return": sum(rewards), "discounted_return": discounted, "length": len(rewards)}
+
+
+@contextmanager
+def _recorder(env: gymnasium.Env, path: Path | None) -> Iterator[Any]:
+    """A function that adds the environment's present frame to the video, if there is one."""
+    if path is None:
+        yield lambda: None
+        return
+    fps = env.metadata.get("render_fps") or 30
+    options: dict[str, Any] = {"duration": 1000 / fps, "loop": 0}
+    if path.suffix == ".mp4":
+        options = {"fps": fps, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+
+    def film() -> None:
+        try:
+            writer.append_data(np.asarray(env.render()))
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise UsageError(f"The environment cannot render: {error}") from None
+
+    with imageio.get_writer(path, **options) as writer:
+        yield film
