@@ -98,10 +98,18 @@ def snapshot(tally: Tally, evaluation: tuple[float, float], bonus: float, row: N
     """Write the present MEASURES into `row`."""
     totals = tally.totals[0]
     episodes = min(totals["episodes"], RECENT_EPISODES)
-    reward, length = 0.0, 0
-    for index in range(episodes):
-        reward += tally.recent[index]["reward"]
-        length += tally.recent[index]["length"]
+    # Four sums at a time, since each addition waits for the last. Unused entries are 0.
+    rewards, length, recent = (0.0, 0.0, 0.0, 0.0), 0, tally.recent
+    for index in range(0, RECENT_EPISODES, 4):
+        a, b, c, d = recent[index], recent[index + 1], recent[index + 2], recent[index + 3]
+        rewards = (
+            rewards[0] + a["reward"],
+            rewards[1] + b["reward"],
+            rewards[2] + c["reward"],
+            rewards[3] + d["reward"],
+        )
+        length += a["length"] + b["length"] + c["length"] + d["length"]
+    reward = rewards[0] + rewards[1] + rewards[2] + rewards[3]
     row[0], row[1] = evaluation
     # A length of 0 stands for "no episode has ended": compiled code here must not make NaNs.
     row[2], row[3] = reward / max(episodes, 1), length / max(episodes, 1)

@@ -14,7 +14,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from outrider.core import tally as tallies
-from outrider.core.jit import entry, outlined
+from outrider.core.jit import entry, inlined, outlined
 from outrider.core.job import STEPS_DONE, STOP
 from outrider.core.results import Schedule
 from outrider.core.seeding import Stream
@@ -51,7 +51,7 @@ class Run(NamedTuple):
     examiner: worlds.Examiner
 
 
-@outlined
+@inlined
 def _interact(learner: ModuleType, agent: Any, world: worlds.World, run: Run, until: int) -> bool:
     """Train up to step `until`. False if the agent ran out of room first."""
     cursor, tally = run.cursor[0], run.tally
@@ -72,7 +72,7 @@ def _interact(learner: ModuleType, agent: Any, world: worlds.World, run: Run, un
     return True
 
 
-@outlined
+@inlined
 def _advance(
     learner: ModuleType,
     agent: Any,
@@ -112,6 +112,23 @@ def _advance(
     return True
 
 
+@outlined
+def _finish(
+    learner: ModuleType,
+    agent: Any,
+    world: worlds.World,
+    protocol: Protocol,
+    run: Run,
+    records: Records,
+    signals: NDArray,
+) -> bool:
+    """Train to the end, or until told to stop. False if the agent needs room first."""
+    while run.cursor[0]["point"] < len(protocol.schedule.curve_steps) and not signals[STOP]:
+        if not _advance(learner, agent, world, protocol, run, records, signals):
+            return False
+    return True
+
+
 @register_jitable
 def _train(
     learner: ModuleType,
@@ -135,11 +152,8 @@ def _train(
         run.generator[0] = keys[row, ENVIRONMENT]
         run.cursor[0]["state"] = worlds.first_state(world, run.generator)
         run.cursor[0]["next_evaluation"] = protocol.schedule.eval_every
-        while run.cursor[0]["point"] < len(protocol.schedule.curve_steps):
-            if signals[STOP]:
-                return
-            if not _advance(learner, agent, world, protocol, run, records, signals):
-                agent = learner.grown(agent)
+        while not _finish(learner, agent, world, protocol, run, records, signals):
+            agent = learner.grown(agent)
 
 
 class Kernels(NamedTuple):

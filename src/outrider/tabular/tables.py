@@ -34,9 +34,14 @@ def best_value(q: NDArray, state: int) -> float:
 def first_best(q: NDArray, state: int) -> int:
     """The greedy action, with ties going to the lowest index."""
     best, action = best_value(q, state), 0
-    while q[state, action] != best:
-        action += 1
-    return action
+    while True:
+        # Counting the leading misses in a block takes no branch that could be mispredicted.
+        first = q[state, action] != best
+        second = first & (q[state, action + 1] != best)
+        third = second & (q[state, action + 2] != best)
+        if not third & (q[state, action + 3] != best):
+            return action + int(first) + int(second) + int(third)
+        action += BLOCK
 
 
 @inlined

@@ -83,7 +83,7 @@ def new_examiner(world: World, gamma: float, horizon: int, key: np.uint64) -> Ex
     return examiner
 
 
-@outlined
+@inlined
 def evaluate(
     learner: ModuleType, agent: Any, world: World, phase: int, examiner: Examiner, episodes: int
 ) -> tuple[float, float]:
@@ -95,7 +95,14 @@ def evaluate(
             row += 1
         if row == last["length"] and phase == last["phase"]:
             return last["raw"], last["discounted"]
+    return _play(learner, agent, world, phase, examiner, episodes)
 
+
+@outlined
+def _play(
+    learner: ModuleType, agent: Any, world: World, phase: int, examiner: Examiner, episodes: int
+) -> tuple[float, float]:
+    last, path = examiner.last[0], examiner.path
     raw, discounted, length = 0.0, 0.0, 0
     for _ in range(episodes):
         state, discount, rewarded = first_state(world, examiner.generator), 1.0, False
