@@ -12,11 +12,11 @@ def stored(result_or_folder):
     return run.results(GROUPS)[0]
 
 
-def assert_same_learning(first, second):
+def assert_same_learning(first, second, apart_from=()):
     """Two folders hold the same scores, curves and policies, to the bit."""
     first, second = stored(first), stored(second)
     for group in ("scores", "curves", "policy"):
-        for name in getattr(first, group).keys() - {"train_seconds"}:
+        for name in getattr(first, group).keys() - {"train_seconds", *apart_from}:
             np.testing.assert_array_equal(
                 getattr(first, group)[name], getattr(second, group)[name], err_msg=name
             )

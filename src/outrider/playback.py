@@ -1,5 +1,6 @@
 """Playing a stored policy in its environment, for scores and video."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -20,6 +21,7 @@ from outrider.envs.discrete import finite_core
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.mdp import check_range
 from outrider.policy import Policy, load
+from outrider.study.fingerprint import OBJECT
 from outrider.study.stored_spaces import describe
 
 VIDEO_SUFFIXES = (".mp4", ".gif")
@@ -66,6 +68,9 @@ def evaluate(
 def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) -> EnvSource:
     settings = policy.settings
     stored = EnvSource(settings.env, {**settings.env_args, **env_args}, settings.maze)
+    for name, value in stored.args.items():
+        if name not in env_args and f'"{OBJECT}' in json.dumps(value):
+            raise UsageError(f"The run could not store the argument {name!r}. Give it again.")
     if env is not None:
         named = EnvSource.of(env, env_args)
         return replace(named, args=stored.args) if named.name == stored.name else named

@@ -118,8 +118,8 @@ class DeepSettings(Settings):
     """Your own encoder, as module:name. Called with the observation space, it returns a module."""
     precision: Literal["auto", "float32", "bfloat16"] = "float32"
     """Of networks on images: float32, bfloat16, or auto for bfloat16 where the hardware has it."""
-    backend: Literal["gymnasium", "ale", "envpool"] = "gymnasium"
-    """What steps the environments: gymnasium, ale or envpool."""
+    backend: Literal["gymnasium", "processes", "ale", "envpool"] = "gymnasium"
+    """What steps the environments: gymnasium, processes (one each), ale or envpool."""
     clip_rewards: bool = False
     """Whether learners see only the sign of each reward."""
     reward_free: bool = False

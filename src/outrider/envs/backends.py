@@ -1,4 +1,4 @@
-"""The compiled back ends, and the choice among all three."""
+"""The compiled back ends, and the choice among them all."""
 
 import importlib.util
 from typing import Any
@@ -114,9 +114,14 @@ def fastest_backend(source: EnvSource) -> str:
     return "ale" if game else "gymnasium"
 
 
-def check_backend(backend: str, source: EnvSource) -> None:
+def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
     atari_fits = source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS
-    if (backend == "ale" and not atari_fits) or (backend == "envpool" and not _envpool_has(source)):
+    if (
+        (backend == "ale" and not atari_fits)
+        or (backend == "envpool" and not _envpool_has(source))
+        # Coverage, and the clock of a world that changes, need the environments at hand.
+        or (backend == "processes" and counted)
+    ):
         raise UsageError(
             f"The back end {backend!r} cannot run {source.name} with these arguments. "
             "Use backend=gymnasium."
@@ -130,4 +135,4 @@ def make_envs(
         return EnvPoolEnvs(source, num_envs, threads)
     if backend == "ale" and source.game:
         return AleEnvs(source.game, num_envs, threads)
-    return GymnasiumEnvs.of(source, num_envs, counted)
+    return GymnasiumEnvs.of(source, num_envs, counted, processes=backend == "processes")

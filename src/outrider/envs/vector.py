@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers import FilterObservation, TimeLimit
 from numpy.typing import NDArray
@@ -85,8 +85,10 @@ class GymnasiumEnvs(Envs):
         ]
 
     @classmethod
-    def of(cls, source: EnvSource, num_envs: int, counted: bool = False) -> "GymnasiumEnvs":
-        """`counted` environments report their `moves`."""
+    def of(
+        cls, source: EnvSource, num_envs: int, counted: bool = False, processes: bool = False
+    ) -> "GymnasiumEnvs":
+        """`counted` environments report their `moves`. With `processes`, each has its own."""
 
         def make() -> gymnasium.Env:
             env = source.make()
@@ -96,6 +98,13 @@ class GymnasiumEnvs(Envs):
                 return FilterObservation(env, [key for key in space if key != "mission"])
             return MoveRecorder(env) if counted and not finite_core(env) else env
 
+        if processes:
+            import loky  # noqa: F401  (registers its way of spawning, which needs no main guard)
+
+            options: dict[str, Any] = {"context": "loky", "shared_memory": False}
+            return cls(
+                AsyncVectorEnv([make] * num_envs, autoreset_mode=AutoresetMode.DISABLED, **options)
+            )
         return cls(SyncVectorEnv([make] * num_envs, autoreset_mode=AutoresetMode.DISABLED))
 
     def reset(self, seed: int) -> Any:
@@ -111,6 +120,14 @@ class GymnasiumEnvs(Envs):
             space = self.envs.single_observation_space
             batch: Any = create_empty_array(space, int(done.sum()))
             final_obs = concatenate(space, info["final_obs"][done], batch)
+            final = {
+                k: v
+                for k, v in info["final_info"].items()
+                if isinstance(v, np.ndarray) and v.ndim == 1
+            }
+            info |= {
+                key: np.where(done, values, info.get(key, False)) for key, values in final.items()
+            }
         elif done.any():
             # Resetting by hand also cancels NEXT_STEP's reset, which is no real transition.
             final_obs = select(obs, done)

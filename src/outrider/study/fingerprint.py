@@ -2,22 +2,41 @@
 for the one whose results are stored.
 """
 
+import enum
 import functools
 import hashlib
 import inspect
+import json
+import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from outrider.envs.make import EnvSource
 from outrider.envs.task import layers
 
+# Begins what stands in a record for an argument that JSON cannot hold.
+OBJECT = "object:"
 # Code from these packages is identified by the versions that each run records.
 LIBRARIES = frozenset(
     {"outrider", "gymnasium", "minigrid", "ale_py", "torch", "numpy", "builtins", "typing", "abc"}
 )
+
+
+def plain_arguments(source: EnvSource) -> dict[str, Any]:
+    """The environment's arguments as JSON values. Any other object is stored as its digest."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        return (
+            os.fspath(value) if isinstance(value, os.PathLike) else f"{OBJECT}{fingerprint(value)}"
+        )
+
+    return json.loads(json.dumps(source.args, default=plain), parse_constant=f"{OBJECT}{{}}".format)
 
 
 def env_fingerprint(source: EnvSource) -> str | None:
@@ -51,6 +70,10 @@ def _describe(thing: Any, seen: set[int]) -> Iterator[str]:
         if id(thing) not in seen and thing.__module__.partition(".")[0] not in LIBRARIES:
             seen.add(id(thing))
             yield from _describe(_contents(thing), seen)
+    elif isinstance(thing, set | frozenset):
+        yield from sorted(fingerprint(item) for item in thing)
+    elif isinstance(thing, range | os.PathLike | enum.Enum | gymnasium.Space):
+        yield repr(thing)
     elif type(thing).__module__.partition(".")[0] not in LIBRARIES:
         # An object of the user's, such as a configuration.
         plain = {k: v for k, v in getattr(thing, "__dict__", {}).items() if np.isscalar(v)}

@@ -15,7 +15,7 @@ from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.mdp import check_range
 from outrider.envs.task import Task, inspect_task
 from outrider.study import catalogue, defaults, presets
-from outrider.study.fingerprint import env_fingerprint, fingerprint
+from outrider.study.fingerprint import env_fingerprint, fingerprint, plain_arguments
 
 # Each environment's task and fingerprint, which a study finds once.
 Inspected = dict[str, tuple[Task, str | None]]
@@ -57,9 +57,10 @@ def resolve(
     outline = presets.outline(preset, source)
     source = replace(source, args={**outline.env_args, **(env_args or {})})
     tasks = {} if tasks is None else tasks
-    if repr(source) not in tasks:
-        tasks[repr(source)] = inspect_task(source), env_fingerprint(source)
-    task, env_code = tasks[repr(source)]
+    key = repr((replace(source, args={}), plain_arguments(source)))
+    if key not in tasks:
+        tasks[key] = inspect_task(source), env_fingerprint(source)
+    task, env_code = tasks[key]
 
     learner = learner or outline.learner or defaults.learner(task, bonus, given)
     bonus = "".join((bonus or outline.bonus or defaults.bonus(learner)).split())
@@ -75,7 +76,7 @@ def resolve(
     from_preset = presets.settings(preset, source, learner, bonus, task.limit)
     suggested = defaults.settings(source, task, learner, bonus, mode) | from_preset
     values = {key: value for key, value in suggested.items() if key in model.model_fields} | given
-    values |= {"env": source.name, "env_args": source.args, "maze": source.maze}
+    values |= {"env": source.name, "env_args": plain_arguments(source), "maze": source.maze}
     values |= {"learner": learner, "bonus": bonus, "mode": mode, "env_code": env_code}
     if bonus == "none":
         values["beta"] = 0.0
@@ -165,7 +166,7 @@ def _check_spaces(learner: str, task: Task) -> None:
 def _check_deep(config: Config, settings: Any) -> None:
     from outrider.networks.layout import ObservationLayout
 
-    check_backend(settings.backend, config.source)
+    check_backend(settings.backend, config.source, config.task.tally_shape != (0, 0))
     if config.steps < settings.num_envs:
         raise UsageError(f"{config.steps} steps are too few for num_envs={settings.num_envs}.")
     if settings.mode == "decoupled-intrinsic" and settings.beta == 0:

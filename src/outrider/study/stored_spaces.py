@@ -16,7 +16,7 @@ def describe(space: Space) -> dict[str, Any]:
     if isinstance(space, spaces.Box):
         return {"kind": "Box", **shared, "low": _texts(space.low), "high": _texts(space.high)}
     if isinstance(space, spaces.MultiBinary):
-        return {"kind": "MultiBinary", **shared}
+        return {"kind": "MultiBinary", "n": space.n}
     if isinstance(space, spaces.Discrete):
         return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
@@ -52,7 +52,7 @@ def rebuild(record: dict[str, Any]) -> Space:
             )
             return spaces.Box(low, high, dtype=record["dtype"])
         case "MultiBinary":
-            return spaces.MultiBinary(record["shape"])
+            return spaces.MultiBinary(record["n"])
         case "Discrete":
             return spaces.Discrete(record["n"], start=record["start"])
         case "MultiDiscrete":

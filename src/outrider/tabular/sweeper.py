@@ -21,7 +21,7 @@ from outrider.tabular.model import NO_OUTCOME, Model
 # Row 0 stands for the end of an episode.
 END = 0
 # What one step of travel costs, in steps of staleness.
-TRAVEL_COST = 4.0
+TRAVEL_COST = 32.0
 # What a route loses, in steps, when an unlucky outcome ends the episode.
 RESTART_STEPS = 20
 

@@ -1,0 +1,131 @@
+"""True transitions, from every autoreset convention and back end."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from toy_envs import Counter
+
+from outrider.envs.backends import make_envs
+from outrider.envs.make import EnvSource
+from outrider.envs.task import inspect_task
+from outrider.envs.vector import GymnasiumEnvs
+from outrider.learners.collector import Collector
+from outrider.learners.replay import Replay
+from outrider.networks.actions import ActionLayout
+from outrider.networks.layout import ObservationLayout
+
+
+def collector_of(groups, spaces, length, **options):
+    layouts = ObservationLayout(spaces.observation_space), ActionLayout(spaces.action_space)
+    collector = Collector(groups, *layouts, length, (0, 0), torch.device("cpu"), **options)
+    collector.reset(seed=0)
+    return collector
+
+
+def gather(collector, action=0):
+    collector.collect(lambda t, envs, rows: torch.full((len(rows), 1), action), collector.room)
+    return collector.take()
+
+
+@pytest.mark.parametrize("truncates", [False, True])
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+def test_no_transition_is_invented_at_a_reset(vector, mode, truncates):
+    groups = [
+        GymnasiumEnvs(vector([lambda: Counter(truncates)] * size, autoreset_mode=mode))
+        for size in (2, 3)
+    ]
+    collector = collector_of(groups, Counter, 6, difficulty_key="depth")
+    rollout = gather(collector)
+    for env in range(5):
+        assert rollout.obs[:, env, 0].tolist() == [0, 1, 2] * 2
+        assert rollout.next_obs[:, env, 0].tolist() == [1, 2, 3] * 2
+        assert rollout.reward[:, env].tolist() == [0, 0, 1] * 2
+        assert rollout.done[:, env].tolist() == [False, False, True] * 2
+        assert rollout.terminated[:, env].tolist() == [False, False, not truncates] * 2
+        assert rollout.starts[:, env].tolist() == [True, False, False] * 2 + [True]
+        assert (6 * rollout.difficulty[:, env]).tolist() == [1, 2, 3] * 2
+    assert collector.steps == 30
+    for group in groups:
+        group.close()
+
+
+def atari(backend, game="MontezumaRevenge", length=12, num_envs=3, **arguments):
+    if backend == "envpool":
+        pytest.importorskip("envpool")
+    source = EnvSource(f"ALE/{game}-v5", {"repeat_action_probability": 0.0, **arguments})
+    groups = [make_envs(backend, source, num_envs, threads=1)]
+    return collector_of(groups, inspect_task(source), length, counts_rooms=backend != "ale")
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "ale", "envpool"])
+def test_atari_back_ends_agree_on_episodes_and_frames(backend):
+    rollout = gather(atari(backend, max_episode_steps=5), action=3)
+    assert np.flatnonzero(rollout.done[:, 0]).tolist() == [4, 9] and not rollout.terminated.any()
+    assert torch.equal(rollout.obs[5], rollout.obs[0]) and torch.equal(
+        rollout.obs[6], rollout.obs[1]
+    )
+    assert not torch.equal(rollout.next_obs[4], rollout.obs[5])
+
+    reference = gather(atari("ale", max_episode_steps=5), action=3)
+    newest = (
+        rows.view(12, 3, 4, -1)[:4, :, 3].float() for rows in (rollout.next_obs, reference.next_obs)
+    )
+    assert torch.sub(*newest).abs().mean() < 0.5
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
+def test_rooms_are_read_from_ram(backend):
+    montezuma = atari(backend)
+    assert (gather(montezuma).room == 1).all()
+    pitfall, left = atari(backend, "Pitfall", length=200, num_envs=1, max_episode_steps=200), 4
+    assert len(np.unique(gather(pitfall, left).room)) == pitfall.rooms.measures()["rooms"] > 1
+    assert pitfall.rooms.measures()["episode_rooms"] > 1
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
+def test_minigrid_back_ends_time_out_alike(backend):
+    pytest.importorskip("envpool" if backend == "envpool" else "minigrid")
+    source, turn = EnvSource("MiniGrid-Empty-5x5-v0"), 0
+    rollout = gather(
+        collector_of([make_envs(backend, source, 3, 1)], inspect_task(source), 203), turn
+    )
+    assert np.flatnonzero(rollout.done[:, 1]).tolist() == [99, 199] and not rollout.terminated.any()
+    # The first byte is the direction: every step is a real turn, and every episode starts at 0.
+    assert (rollout.next_obs[..., 0] == (rollout.obs[..., 0] + 3) % 4).all()
+    assert (rollout.obs[[0, 100, 200], :, 0] == 0).all()
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "ale"])
+def test_replay_rebuilds_stacks_exactly_across_resets_and_wrap_around(backend):
+    collector = atari(backend, length=7, max_episode_steps=11)
+    replay, truth = Replay(collector.observations, 3 * 60, 3, 7), []
+    for _ in range(30):
+        rollout = gather(collector, action=len(truth) % 5)
+        # Each reward is the step's number, by which a sample is traced back.
+        numbers = np.arange(len(truth), len(truth) + 7)[:, None].repeat(3, axis=1)
+        replay.add(rollout, numbers, np.zeros((21, 0), np.float32))
+        truth += list(zip(rollout.obs, rollout.next_obs, strict=True))
+
+    envs, chains, _, within = replay.sample(200, 3, np.random.default_rng(0))
+    numbers = chains["reward"].astype(int)
+    assert 30 < len(np.unique(numbers)) <= 60 and numbers.min() >= 150
+    for index, name in enumerate(["obs", "next_obs"]):
+        expected = [
+            truth[t][index][env] for env, row in zip(envs[:, 0], numbers, strict=True) for t in row
+        ]
+        assert torch.equal(replay.observations(envs, chains[name]), torch.stack(expected))
+    # Chains stop at an episode's end and at the newest step.
+    assert (
+        within.sum(axis=1)
+        == np.minimum(3, np.minimum(11 - numbers[:, 0] % 11, 210 - numbers[:, 0]))
+    ).all()
+
+
+def test_a_million_atari_transitions_take_about_7_gb():
+    collector = atari("ale", length=100, num_envs=2)
+    replay = Replay(collector.observations, 10**4, 2, 100)
+    replay.add(gather(collector), np.zeros((100, 2)), np.zeros((200, 0), np.float32))
+    assert replay.written.tolist() == [104, 104]
+    assert 100 * (replay.rings.nbytes + replay.transitions.nbytes) < 7.1e9

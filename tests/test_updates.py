@@ -1,0 +1,284 @@
+"""The learners' arithmetic, against hand-worked values."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from toy_envs import Counter, Recall
+
+import outrider
+from outrider.core.job import Job
+from outrider.learners import assembly
+from outrider.learners.advantages import vtrace
+from outrider.learners.self_imitation import imitation_loss
+from outrider.networks.codes import CodeLayer, one_hot
+from outrider.networks.inputs import Inputs
+from outrider.networks.layout import ObservationLayout
+from outrider.networks.optimiser import Adam
+from outrider.study.resolve import resolve
+
+
+def learner_of(
+    env, learner, bonus="rnd", mode="integrated", env_args=None, device="cpu", **settings
+):
+    config = resolve(env, learner, bonus, mode, steps=10**6, env_args=env_args, given=settings)
+    job = Job(config.settings, config.source, config.task, np.array([0]), config.steps, Path())
+    task = config.task
+    plan = assembly.blueprint(config.settings, task.observation_space, task.action_space, device)
+    built = assembly.learner(job, plan, ExitStack())
+    built.collector.reset(0)
+    return built
+
+
+def reviewed(ppo):
+    with torch.no_grad():
+        ppo.collector.collect(ppo._act, ppo.collector.room)
+    rollout = ppo.collector.take()
+    return rollout, ppo.agents[0].review(rollout)
+
+
+def test_the_bonus_reaches_earlier_advantages():
+    ppo = learner_of(
+        Counter, "ppo", rollout=3, num_envs=2, beta=1.0, intrinsic_gamma=0.9, gae_lambda=1.0
+    )
+    rewards = {"extrinsic": np.zeros((3, 2)), "intrinsic": np.array([[0, 0], [0, 0], [1, 0]])}
+    _, advantages = ppo.agents[0].targets_and_advantages(*reviewed(ppo), rewards, np.ones((3, 2)))
+    np.testing.assert_allclose(advantages.T, [[0.81, 0.9, 1], [0, 0, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("truncates", "settings", "expected"),
+    [
+        (True, {"intrinsic_episodic": True}, [9, 9]),
+        (False, {"intrinsic_episodic": True}, [0, 0]),
+        (False, {"intrinsic_episodic": False}, [0, -4.5]),
+        (True, {"intrinsic_episodic": False, "timeout_is_terminal": True}, [0, -4.5]),
+    ],
+)
+def test_a_timeout_bootstraps_from_the_true_last_observation(truncates, settings, expected):
+    ppo = learner_of(
+        Counter,
+        "ppo",
+        env_args={"truncates": truncates},
+        rollout=4,
+        num_envs=2,
+        gamma=0.9,
+        intrinsic_gamma=0.9,
+        gae_lambda=0.0,
+        **settings,
+    )
+    network = ppo.agents[0].network
+    forward = network.forward
+
+    def known_values(rows, memory, starts):
+        """V = 10 at the last observation, 3, and −5 at the first, 0."""
+        outputs, _, memories = forward(rows, memory, starts)
+        return outputs, (5 * rows - 5).expand(-1, 2), memories
+
+    network.forward = known_values
+    rewards = dict.fromkeys(["extrinsic", "intrinsic"], np.zeros((4, 2)))
+    targets, _ = ppo.agents[0].targets_and_advantages(*reviewed(ppo), rewards, np.ones((4, 2)))
+    assert targets[2, 1].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("truncates", "end_value"), [(True, 10), (False, 0)])
+def test_dqn_targets_sum_n_steps_and_stop_at_the_episodes_end(truncates, end_value):
+    env_args = {"truncates": truncates, "rewards": (1, 2, 4)}
+    dqn = learner_of(Counter, "dqn", "none", env_args=env_args, n_step=2, gamma=0.9, warmup=10**5)
+    dqn.advance(48)
+    dqn.agents[0].target.forward = lambda rows: (5 * rows - 5).expand(-1, 2)
+    (obs, _, _, targets), *_ = dqn._draw_batches(1)
+    expected = {
+        0: 1 + 0.9 * 2 + 0.81 * 5,
+        1: 2 + 0.9 * 4 + 0.81 * end_value,
+        2: 4 + 0.9 * end_value,
+    }
+    assert targets[:, 0].tolist() == pytest.approx([expected[int(state)] for state in obs])
+
+
+def test_replay_keeps_extrinsic_rewards_while_bonuses_stay_fresh():
+    dqn = learner_of(
+        Counter,
+        "dqn",
+        env_args={"rewards": (0, 0, 0)},
+        warmup=10**5,
+        beta=1.0,
+        gamma=0.0,
+        bonus_lr=1e-3,
+    )
+    dqn.advance(16)
+    targets = [dqn._draw_batches(1)[0][3].mean() for _ in range(100)]
+    assert not dqn.replay.transitions["reward"].any()
+    assert 0 < targets[-1] < targets[0] / 10
+
+
+def test_vtrace_converges_to_the_target_policys_value():
+    # Two steps; each action 1 pays 1. μ takes it half the time, and π three times in four.
+    rng = np.random.default_rng(0)
+    actions = rng.integers(2, size=(2, 100_000)).astype(float)
+    values, discounts = np.zeros_like(actions), np.array([[1.0], [0.0]]).repeat(100_000, axis=1)
+    for _ in range(40):
+        targets, _ = vtrace(
+            actions, values, np.roll(values, -1, 0), discounts, discounts > 0, 0.5 + actions, 1.0
+        )
+        values[:] = targets.mean(axis=1, keepdims=True)
+    # Truncating ρ at 1 evaluates the policy ∝ min(μ, π), which takes it two times in three.
+    assert values[:, 0].tolist() == pytest.approx([4 / 3, 2 / 3], abs=0.01)
+
+
+def test_a_recurrent_review_reproduces_the_memory_that_acted():
+    ppo = learner_of(Recall, "ppo", recurrent=True, rollout=7, num_envs=3)
+    for _ in range(3):
+        _, review = reviewed(ppo)
+        torch.testing.assert_close(review.memories[-1], ppo.memory)
+    assert ppo.memory.abs().max() > 0.01
+
+
+@pytest.mark.parametrize("learner", ["dqn", "ppo"])
+def test_every_trainable_parameter_moves_and_no_frozen_one(learner):
+    built = learner_of(
+        "CartPole-v1",
+        learner,
+        "dance",
+        "decoupled",
+        warmup=0,
+        **({"recurrent": True, "rollout": 16} if learner == "ppo" else {}),
+    )
+    before = {name: parameter.clone() for name, parameter in built.named_parameters()}
+    built.advance(32)
+    for name, parameter in built.named_parameters():
+        assert parameter.requires_grad != torch.equal(parameter, before[name]), name
+
+
+def test_rescaling_values_keeps_them():
+    network = learner_of(Counter, "ppo").agents[0].network
+    torch.nn.init.normal_(next(network.critic.parameters()))
+    rows = torch.tensor([[0.0], [1.0], [3.0]])
+
+    def values():
+        return network.scaled(network.forward(rows, network.start(3), None)[1])
+
+    before = values()
+    network.rescale(torch.tensor([[100.0, 0.0], [500.0, 0.1]]))
+    assert network.value_scale[0] > 10 and network.value_scale[1] == 1
+    torch.testing.assert_close(values(), before, atol=1e-4, rtol=1e-4)
+
+
+def test_self_imitation_learns_only_from_better_than_expected_returns():
+    log_probs, entropy, values = (
+        torch.tensor([-1.0, 0.5, 2.0], requires_grad=True) for _ in range(3)
+    )
+    loss, gains = imitation_loss(
+        log_probs, entropy, values, torch.tensor([3.0, 0.75, 2.0]), torch.ones(3)
+    )
+    loss.backward()
+    assert gains.tolist() == [1, 0.25, 0]
+    assert (-64 * log_probs.grad).tolist() == [1, 0.25, 0]
+    assert (-64 * values.grad).tolist() == pytest.approx([0.005, 0.00125, 0])
+    assert (-64 * entropy.grad).tolist() == pytest.approx([0.01, 0.01, 0])
+
+
+@pytest.mark.parametrize(("rewards", "stored"), [((0, 0, 1), [0.25, 0.5, 1] * 2), ((0, -1, 0), [])])
+def test_self_imitation_keeps_successful_episodes_across_rollouts(rewards, stored):
+    ppo = learner_of(
+        Counter,
+        "ppo",
+        "none",
+        env_args={"rewards": rewards},
+        sil=True,
+        rollout=2,
+        num_envs=1,
+        gamma=0.5,
+    )
+    ppo.advance(8)
+    imitation = ppo.agents[0].imitation
+    assert (
+        imitation.columns[-1][: imitation.written].tolist() if imitation.written else []
+    ) == stored
+
+
+def test_adam_equals_pytorchs_with_clipping():
+    ours, theirs = (
+        torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last) for _ in range(2)
+    )
+    theirs.load_state_dict(ours.state_dict())
+    adam, reference = (
+        Adam(ours.parameters(), 0.01, 0.5),
+        torch.optim.Adam(theirs.parameters(), 0.01),
+    )
+    for scale in (1.0, 30.0, 0.01, 5.0):
+        images = scale * torch.randn(4, 2, 5, 5)
+        adam.minimise(ours(images).square().mean())
+        reference.zero_grad()
+        theirs(images).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+    torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+def test_the_code_layer_equals_a_product_with_one_hot_vectors():
+    layer, codes = (
+        CodeLayer(np.array([3, 5, 2]), 7),
+        torch.tensor([[0, 4, 1], [2, 4, 0]], dtype=torch.uint8),
+    )
+    fast, plain = layer(codes), one_hot(codes, layer.offsets, 10) @ layer.weight
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out.sin().sum(), layer.weight) for out in (fast, plain))
+    )
+
+
+def test_minigrid_symbols_are_categories_not_pixels():
+    inputs = Inputs(ObservationLayout(spaces.Box(0, 255, (7, 7, 3), np.uint8)))
+    assert not inputs.images and inputs.code_counts.tolist() == [11, 6, 4] * 49
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("learner", ["dqn", "ppo"])
+def test_logged_returns_are_raw_and_restart_after_a_timeout(train, learner):
+    env_args = {"truncates": True, "rewards": (100, -90, 0)}
+    row = train(
+        Counter, learner, "rnd", env_args=env_args, clip_rewards=True, beta=5, steps=600
+    ).summary.iloc[0]
+    assert row.final_train_return == row.final_return == 10
+    built = learner_of(Counter, "ppo", env_args=env_args, clip_rewards=True, rollout=3)
+    assert built.task_rewards(reviewed(built)[0])[:, 0].tolist() == [1, -1, 0]
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("learner", ["dqn", "ppo"])
+def test_evaluating_changes_nothing_that_is_learned(train, learner):
+    def weights(eval_every):
+        result = train(
+            "CartPole-v1",
+            learner,
+            "dance",
+            "integrated",
+            steps=2048,
+            eval_every=eval_every,
+            out=str(eval_every),
+        )
+        return outrider.load(result.out).network.state_dict()
+
+    torch.testing.assert_close(weights(100), weights(2048), rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    "settings",
+    [{"learner": "dqn", "warmup": 64}, {"learner": "ppo", "rollout": 16, "recurrent": True}],
+)
+def test_cuda_graphs_learn_what_eager_execution_does(monkeypatch, settings):
+    def weights():
+        built = learner_of(
+            "CartPole-v1", bonus="dance", mode="decoupled", device="cuda", **settings
+        )
+        built.advance(128)
+        return dict(built.named_parameters())
+
+    graphed = weights()
+    monkeypatch.setattr("outrider.networks.device.WARMUP_CALLS", 10**9)
+    torch.testing.assert_close(graphed, weights(), rtol=1e-3, atol=1e-4)
