@@ -24,7 +24,7 @@ def collector_of(groups, spaces, length, **options):
 
 
 def gather(collector, action=0):
-    collector.collect(lambda t, envs, rows: torch.full((len(rows), 1), action), collector.room)
+    collector.collect(lambda t, envs, rows: np.full((len(rows), 1), action), collector.room)
     return collector.take()
 
 

@@ -87,7 +87,7 @@ def test_tensorboard_keeps_each_quantity_apart(train):
         last[tag] > 0
         for tag in ("bonus/scale", "seconds/collect", "seconds/update", "seconds/bonus")
     )
-    assert [event.step for event in events.Scalars("train/return")] == [1000, 2000]
+    assert [event.step for event in events.Scalars("evaluation/return")] == [1000, 2000]
 
 
 @pytest.mark.parametrize("fault", ["obs", "reward"])

@@ -220,11 +220,10 @@ def test_adam_equals_pytorchs_with_clipping():
 
 
 def test_the_code_layer_equals_a_product_with_one_hot_vectors():
-    layer, codes = (
-        CodeLayer(np.array([3, 5, 2]), 7),
-        torch.tensor([[0, 4, 1], [2, 4, 0]], dtype=torch.uint8),
-    )
-    fast, plain = layer(codes), one_hot(codes, layer.offsets, 10) @ layer.weight
+    counts = np.array([3, 5, 2, 1])
+    codes = np.random.default_rng(0).integers(counts, size=(40, 4)) + counts.cumsum() - counts
+    layer, rows = CodeLayer(counts, 7), torch.from_numpy(codes).int()
+    fast, plain = layer(rows), one_hot(rows, 11) @ layer.weight
     torch.testing.assert_close(fast, plain)
     torch.testing.assert_close(
         *(torch.autograd.grad(out.sin().sum(), layer.weight) for out in (fast, plain))

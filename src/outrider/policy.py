@@ -69,7 +69,7 @@ class DeepPolicy(Policy):
             self._rng = np.random.default_rng(seed)
 
     def __call__(self, observation: Any) -> Any:
-        rows = self.blueprint.observations.pack(observation, ()).to(self.blueprint.device)
+        rows = self.blueprint.pack(observation, ())
         actions, self._memory = self.network.choose(rows, self._memory, self._rng)
         action = self.blueprint.actions.to_env(actions.cpu().numpy())[0]
         return action.item() if self.blueprint.actions.choices and action.ndim == 0 else action

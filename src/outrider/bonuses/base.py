@@ -1,6 +1,6 @@
 """What every bonus is: `observe`, `reward` and `update`, and `process`, which chains them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,7 +17,7 @@ from outrider.networks.actions import ActionLayout
 from outrider.networks.device import Graphed
 from outrider.networks.encoder import Encoder
 from outrider.networks.inputs import Inputs
-from outrider.networks.layout import ObservationLayout, as_tensor
+from outrider.networks.layout import ObservationLayout, as_array
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful
 
@@ -180,17 +180,19 @@ class Bonus(Stateful):
             context.actions.pack(action, lead),
             context.observations.pack(next_obs, lead, "next_obs"),
         ]
-        bonuses = torch.zeros(len(ended), device=packed[0].device)
+        bonuses = np.zeros(lead, np.float32)
         if len(kept):
-            rows = slice(None) if len(kept) == len(ended) else torch.from_numpy(kept)
-            obs_rows, action_rows, next_rows = (p[rows].to(context.device) for p in packed)
+            rows = slice(None) if len(kept) == len(ended) else kept
+            obs_rows, action_rows, next_rows = (
+                torch.from_numpy(p[rows]).to(context.device) for p in packed
+            )
             batch, scores = self.admit(
                 obs_rows, action_rows, next_rows, kept % lead[1], ended[kept], signal
             )
             self.learn(batch)
-            bonuses[rows] = scores.to(bonuses.device)
-        bonuses = bonuses.view(lead)
-        return bonuses if _holds_tensors(obs) else bonuses.numpy()
+            bonuses.reshape(-1)[rows] = scores.cpu().numpy()
+        device = _device_of(obs)
+        return bonuses if device is None else torch.from_numpy(bonuses).to(device)
 
     def admit(
         self,
@@ -218,7 +220,7 @@ class Bonus(Stateful):
         """Update the input statistics, `observe`, and shape what it returns as [batch, k]."""
         self.inputs.update(arrivals.next_obs)
         memo, size = self.observe(arrivals), len(arrivals.env)
-        memo = torch.zeros(size, 0) if memo is None else as_tensor(memo).reshape(size, -1)
+        memo = torch.zeros(size, 0) if memo is None else torch.as_tensor(memo).reshape(size, -1)
         return memo.to(self.context.device, torch.float32)
 
     def prepare(self, batch: Batch) -> Batch:
@@ -265,7 +267,7 @@ class Bonus(Stateful):
 
 
 def _column(values: Any, name: str, lead: tuple[int, ...]) -> NDArray:
-    array = as_tensor(values).cpu().double().numpy()
+    array = as_array(values).astype(float)
     if array.shape != lead:
         raise ValueError(f"{name} has the shape {array.shape}, not {lead}.")
     if not np.isfinite(array).all():
@@ -273,7 +275,9 @@ def _column(values: Any, name: str, lead: tuple[int, ...]) -> NDArray:
     return array.reshape(-1)
 
 
-def _holds_tensors(values: Any) -> bool:
-    if isinstance(values, dict | tuple):
-        return any(map(_holds_tensors, values.values() if isinstance(values, dict) else values))
-    return isinstance(values, Tensor)
+def _device_of(values: Any) -> torch.device | None:
+    """None unless there is a tensor among the observations."""
+    if isinstance(values, Mapping | tuple):
+        members = values.values() if isinstance(values, Mapping) else values
+        return next(filter(None, map(_device_of, members)), None)
+    return values.device if isinstance(values, Tensor) else None

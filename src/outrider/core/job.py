@@ -31,5 +31,8 @@ class Job:
     """Where checkpoints and TensorBoard events go."""
     device: str = "cpu"
     threads: int = 1
+    """For PyTorch."""
+    env_threads: int = 1
+    """For a compiled back end, whose results do not depend on their number."""
     user_code: dict[str, Any] = field(default_factory=dict)
     """The user's bonus class and encoder, when given as objects."""

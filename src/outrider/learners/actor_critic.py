@@ -101,6 +101,8 @@ class ActorCritic(Network):
             )
         if self.log_std is not None:
             return outputs + self.log_std.exp() * noise, memory
+        if len(self.choices) == 1:
+            return (outputs + noise).argmax(dim=1, keepdim=True), memory
         noisy = (outputs + noise).split(self.choices, dim=1)
         return join([logits.argmax(dim=1, keepdim=True) for logits in noisy]), memory
 

@@ -42,7 +42,7 @@ def learner(job: Job, plan: Blueprint, cleanup: ExitStack) -> Learner:
     is_dqn = settings.learner == "dqn"
     groups = [
         cleanup.enter_context(
-            closing(make_envs(settings.backend, job.source, size, job.threads, table != (0, 0)))
+            closing(make_envs(settings.backend, job.source, size, job.env_threads, table != (0, 0)))
         )
         for size in group_sizes(settings, plan.device)
     ]
@@ -69,7 +69,9 @@ def group_sizes(settings: Any, device: torch.device) -> list[int]:
 
 def evaluation_envs(job: Job, episodes: int) -> Envs:
     settings: Any = job.settings
-    return make_envs(settings.backend, job.source, min(episodes, MAX_EVALUATION_ENVS), job.threads)
+    return make_envs(
+        settings.backend, job.source, min(episodes, MAX_EVALUATION_ENVS), job.env_threads
+    )
 
 
 def _bonus(job: Job, plan: Blueprint) -> Bonus | None:

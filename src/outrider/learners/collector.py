@@ -1,5 +1,6 @@
 """Steps the environments and gathers true transitions into fixed-length rollouts."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from outrider.networks.layout import ObservationLayout
 from outrider.networks.state import Stateful
 
 # (time index in the rollout, which environments, their observations) → their actions
-Actor = Callable[[int, slice, Tensor], Tensor]
+Actor = Callable[[int, slice, NDArray], NDArray]
 
 
 class Rollout(NamedTuple):
@@ -59,10 +60,8 @@ class Collector(Stateful):
         self.spans = [slice(*ends) for ends in zip([0, *stops], stops, strict=False)]
         self.length, self.num_envs, self.t = length, stops[-1], 0
         shape = (length, self.num_envs)
-        self.obs = torch.zeros(
-            length + 1, self.num_envs, observations.width, dtype=observations.dtype, device=device
-        )
-        self.action = torch.zeros(*shape, actions.width, dtype=actions.dtype, device=device)
+        self.obs = observations.blank(length + 1, self.num_envs)
+        self.action = np.zeros((*shape, actions.width), actions.dtype)
         self.reward = np.zeros(shape)
         self.terminated, self.done = np.zeros(shape, bool), np.zeros(shape, bool)
         self.starts = np.ones((length + 1, self.num_envs), bool)
@@ -70,8 +69,8 @@ class Collector(Stateful):
         self.rooms, self.room_numbers = Rooms(self.num_envs), np.zeros(shape, np.uint8)
         self.counts_rooms = counts_rooms
         # (t, environments, rows): few episodes end, so successors are not stored twice.
-        self.finals: list[tuple[int, NDArray, Tensor]] = []
-        self.counts = tuple(tallies.new_tally(self.num_envs, *table_shape))
+        self.finals: list[tuple[int, NDArray, NDArray]] = []
+        self.device, self.counts = device, tuple(tallies.new_tally(self.num_envs, *table_shape))
 
     @property
     def tally(self) -> tallies.Tally:
@@ -85,11 +84,11 @@ class Collector(Stateful):
         """Start new episodes. Unfinished ones are dropped from the tally and end as truncated."""
         if self.t and not self.done[self.t - 1].all():
             cut = np.flatnonzero(~self.done[self.t - 1])
-            self.finals.append((self.t - 1, cut, self.obs[self.t, cut].clone()))
+            self.finals.append((self.t - 1, cut, self.obs[self.t, cut]))
             self.done[self.t - 1] = True
         self.tally.running[:], self.rooms.in_episode[:], self.starts[self.t] = 0, False, True
         for group, span in zip(self.groups, self.spans, strict=True):
-            self.obs[self.t, span] = self._pack(group.reset(seed + span.start), group.num_envs)
+            self._pack(group.reset(seed + span.start), self.obs[self.t, span])
             group.set_clock(self.steps, self.num_envs)
 
     def collect(self, actor: Actor, count: int) -> None:
@@ -112,26 +111,28 @@ class Collector(Stateful):
 
     def take(self) -> Rollout:
         """The full rollout. Collection starts the next."""
-        obs, next_obs = self.obs[:-1].clone(), self.obs[1:].clone()
-        for t, envs, rows in self.finals:
-            next_obs[t, envs] = rows.to(next_obs.device)
-        starts = self.starts.copy()
+        observed, starts = torch.from_numpy(self.obs).to(self.device, copy=True), self.starts.copy()
+        next_obs = observed[1:].clone()
+        if self.finals:
+            times = np.concatenate([np.full(len(envs), t) for t, envs, _ in self.finals])
+            envs, rows = (np.concatenate([final[i] for final in self.finals]) for i in (1, 2))
+            next_obs[times, envs] = torch.from_numpy(rows).to(self.device)
         self.obs[0], self.starts[0] = self.obs[-1], starts[-1]
         self.t, self.finals = 0, []
+        transitions = observed[:-1], torch.from_numpy(self.action).to(self.device), next_obs
         outcomes = self.reward, self.terminated, self.done
-        following = starts, self.obs[0]
         return Rollout(
-            obs, self.action, next_obs, *outcomes, *following, self.difficulty, self.room_numbers
+            *transitions, *outcomes, starts, observed[-1], self.difficulty, self.room_numbers
         )
 
     def _act(self, actor: Actor, t: int, group: Envs, span: slice) -> None:
         self.action[t, span] = rows = actor(t, span, self.obs[t, span])
-        group.send(self.actions.to_env(rows.cpu().numpy()))
+        group.send(self.actions.to_env(rows))
 
     def _store(self, t: int, step: Step, span: slice) -> None:
-        if not np.isfinite(step.reward).all():
+        if not math.isfinite(sum(step.reward.tolist())):
             raise RunError(f"The environment's reward is NaN or infinite at step {self.steps:,}.")
-        self.obs[t + 1, span] = self._pack(step.obs, len(step.done))
+        self._pack(step.obs, self.obs[t + 1, span])
         self.reward[t, span] = step.reward
         self.terminated[t, span], self.done[t, span] = step.terminated, step.done
         self.starts[t + 1, span] = step.done
@@ -142,15 +143,19 @@ class Collector(Stateful):
             self.rooms.visit(span, step.info["room"], step.done)
         if step.final_obs is not None:
             ended = span.start + np.flatnonzero(step.done)
-            self.finals.append((t, ended, self._pack(step.final_obs, len(ended)).clone()))
+            self.finals.append(
+                (t, ended, self._pack(step.final_obs, self.observations.blank(len(ended))))
+            )
 
     def _read_difficulty(self, info: dict[str, Any], key: str) -> NDArray:
         if not (np.all(info.get(f"_{key}", False)) and np.isfinite(info[key]).all()):
             raise RunError(f"The environment's info has no finite {key!r} at step {self.steps:,}.")
         return info[key]
 
-    def _pack(self, observations: Any, count: int) -> Tensor:
+    def _pack(self, observations: Any, out: NDArray) -> NDArray:
         try:
-            return self.observations.pack(observations, (count,), "The environment's observation")
+            return self.observations.pack(
+                observations, (len(out),), "The environment's observation", out
+            )
         except ValueError as error:
             raise RunError(f"{str(error).removesuffix('.')} at step {self.steps:,}.") from None

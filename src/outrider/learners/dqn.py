@@ -6,6 +6,7 @@ import copy
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -67,9 +68,11 @@ class QLearner(nn.Module):
     def _update(self, obs: Tensor, action: Tensor, next_obs: Tensor, targets: Tensor) -> Tensor:
         """`targets` is R + γⁿ·Q_target(s′, a′) for every a′, shape [batch, actions]."""
         with torch.no_grad():
-            best = (self.online(next_obs) if self.double_q else targets).argmax(dim=1, keepdim=True)
+            best = (self.online.forward(next_obs) if self.double_q else targets).argmax(
+                dim=1, keepdim=True
+            )
         loss = functional.smooth_l1_loss(
-            self.online(obs).gather(1, action), targets.gather(1, best)
+            self.online.forward(obs).gather(1, action), targets.gather(1, best)
         )
         self.optimiser.minimise(loss)
         return loss.detach()
@@ -89,6 +92,11 @@ class DQN(Learner):
             blueprint.observations, settings.replay_size, settings.num_envs, collector.length
         )
         self.steps, self.last_copy = 0, 0
+        self.random_actions = np.zeros(0, int)
+        self._explorer = Graphed(
+            self.agents[0].online.forward, self.device, blueprint.encoder is None
+        )
+        self._updates = [agent.update for agent in self.agents]
         self.batches: list[tuple[Tensor, ...]] = []
 
     @property
@@ -103,29 +111,37 @@ class DQN(Learner):
             previous, self.steps = self.steps, self.steps + settings.num_envs
             if collector.room == 0:
                 self._remember()
-            if self.steps > settings.warmup and self.replay.end:
+            if self.steps > settings.warmup and (self.batches or self.replay.end):
                 for _ in range(
                     self.steps // settings.train_every - previous // settings.train_every
                 ):
                     self._learn()
+
+    def set_extra_state(self, state: dict) -> None:
+        super().set_extra_state(state)
+        self.batches = [tuple(part.to(self.device) for part in batch) for batch in self.batches]
 
     def restart_episodes(self, seed: int) -> None:
         if self.collector.t == 0:
             self.replay.end_episodes()
         super().restart_episodes(seed)
 
-    @torch.no_grad()
-    def _act(self, t: int, envs: slice, rows: Tensor) -> Tensor:
-        settings, epsilon = self.settings, 1.0
-        if self.steps >= settings.warmup:
-            progress = min((self.steps - settings.warmup) / settings.epsilon_steps, 1.0)
-            epsilon = settings.epsilon + progress * (settings.epsilon_final - settings.epsilon)
-        draws = self.rng.random((2, len(rows), 1))
-        actions = (draws[0] * self.n_actions).astype(np.int64)
-        if draws[1].max() >= epsilon:
-            greedy = self.agents[0].online(rows).argmax(dim=1, keepdim=True)
-            actions = np.where(draws[1] < epsilon, actions, greedy.cpu().numpy())
-        return torch.from_numpy(actions)
+    def _act(self, t: int, envs: slice, obs: NDArray) -> NDArray:
+        if t == 0:
+            self.random_actions = self._draw_random_actions()
+        with torch.inference_mode():
+            q = self._explorer(torch.from_numpy(obs).to(self.device))
+        chosen = self.random_actions[t]
+        return np.where(chosen < 0, q.cpu().numpy().argmax(axis=1, keepdims=True), chosen)
+
+    def _draw_random_actions(self) -> NDArray:
+        """ε-greedy's coin tosses for a whole rollout: an action, or −1 to act greedily."""
+        settings, shape = self.settings, self.collector.action.shape
+        learned_for = self.steps - settings.warmup + settings.num_envs * np.arange(shape[0])
+        ends = settings.epsilon, settings.epsilon_final
+        epsilon = np.interp(learned_for, (0, settings.epsilon_steps), ends, left=1.0)
+        at_random = self.rng.random(shape) < epsilon[:, None, None]
+        return np.where(at_random, self.rng.integers(self.n_actions, size=shape), -1)
 
     def _remember(self) -> None:
         rollout = self.collector.take()
@@ -140,10 +156,10 @@ class DQN(Learner):
     def _learn(self) -> None:
         if not self.batches:
             self.batches = self._draw_batches(max(1, CYCLE // self.settings.train_every))
-        obs, action, next_obs, *targets = (part.to(self.device) for part in self.batches.pop())
+        obs, action, next_obs, *targets = self.batches.pop()
         with self.timed("update"):
-            for agent, agent_targets in zip(self.agents, targets, strict=True):
-                loss = agent.update(obs, action, next_obs, agent_targets)
+            for update, agent_targets in zip(self._updates, targets, strict=True):
+                loss = update(obs, action, next_obs, agent_targets)
                 if not self.batches:
                     self.check_finite(loss)
 

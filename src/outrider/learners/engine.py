@@ -1,6 +1,7 @@
 """One deep run from start to finish: build, resume, train, measure and checkpoint."""
 
 import functools
+import math
 import time
 from contextlib import ExitStack, closing
 from typing import Any
@@ -23,6 +24,7 @@ from outrider.networks.state import Stateful
 CHECKPOINT_SECONDS = 60.0
 # Vector steps between looks at the clock and at the signal to stop.
 STRIDE = 32
+POINTS_PER_EVALUATION = 5
 
 
 def train(job: Job, signals: NDArray) -> Results:
@@ -53,23 +55,27 @@ class Run(Stateful):
         )
         self.folder = job.folder / f"seed-{self.seed}"
 
-        self.evaluated_at, self.seconds = 0, 0.0
+        self.measured_at, self.seconds = 0, 0.0
         self.snapshots: dict[int, NDArray] = {}
         self.rooms: dict[int, dict[str, float]] = {}
         self.frames: dict[int, dict[str, NDArray]] = {}
         self.notes: list[str] = []
         self._resume()
-        self.events = cleanup.enter_context(closing(EventLog(self.folder, self.evaluated_at)))
+        self.events = cleanup.enter_context(closing(EventLog(self.folder, self.measured_at)))
 
     def finish(self, signals: NDArray) -> Results:
         settings, steps = self.settings, self.job.steps
-        schedule = plan_schedule(steps, settings.eval_every)
+        # Training is measured more often than it is evaluated, since that costs nothing.
+        spacing = settings.eval_every // math.gcd(settings.eval_every, POINTS_PER_EVALUATION)
+        schedule = plan_schedule(steps, spacing)
         self._clock = _Stopwatch(self.seconds)
-        for mark in range(self.evaluated_at + settings.eval_every, steps + 1, settings.eval_every):
+        for mark in range(self.measured_at + spacing, steps + 1, spacing):
             self._train_until(mark, signals)
-            self.snapshots[mark] = self._measure(mark, settings.eval_episodes)
-            self.learner.collector.tally.totals["aulc"] += self.snapshots[mark][1]
-            self.evaluated_at, self.learner.bonuses_in_mean = mark, 0
+            evaluates = mark % settings.eval_every == 0
+            self.snapshots[mark] = self._measure(mark, settings.eval_episodes * evaluates)
+            if evaluates:
+                self.learner.collector.tally.totals["aulc"] += self.snapshots[mark][1]
+            self.measured_at, self.learner.bonuses_in_mean = mark, 0
             self.rooms[mark] = self.learner.collector.rooms.measures()
             self.events.write(mark, self.snapshots[mark], self.learner)
             if mark in schedule.map_steps:
@@ -79,7 +85,7 @@ class Run(Stateful):
 
         # The last measurement stays out of the checkpoint: a longer run would not have made it.
         final = self._measure(steps, settings.final_episodes)
-        if steps != self.evaluated_at:
+        if steps % settings.eval_every:
             self.events.write(steps, final, self.learner)
         snapshots = np.array([*(self.snapshots[mark] for mark in schedule.curve_steps[:-1]), final])
         frames = {**self.frames, steps: draw_maps(self.learner, self.blueprint, self.task)}
@@ -116,15 +122,18 @@ class Run(Stateful):
                 self._save()
 
     def _measure(self, mark: int, episodes: int) -> NDArray:
-        """Evaluate the exploiter, and return the row of `tally.MEASURES`."""
+        """The row of `tally.MEASURES`, with the exploiter's returns if `episodes` is not 0."""
         learner, row = self.learner, np.zeros(len(tallies.MEASURES))
-        # The world as the last training step found it.
-        envs = self.evaluation_envs(episodes)
-        envs.set_clock(mark - 1, 0)
-        seed = [stream_seed(self.seed, Stream.EVALUATION), mark]
-        with learner.timed("evaluate"):
-            returns = evaluate(learner.exploiter, self.blueprint, envs, episodes, seed)
-        tallies.write_snapshot(learner.collector.tally, returns, learner.mean_bonus, row)
+        tallies.write_snapshot(learner.collector.tally, (0.0, 0.0), learner.mean_bonus, row)
+        row[:2] = np.nan
+        if episodes:
+            with learner.timed("evaluate"):
+                envs, seed = (
+                    self.evaluation_envs(episodes),
+                    [stream_seed(self.seed, Stream.EVALUATION), mark],
+                )
+                envs.set_clock(mark - 1, 0)  # the world as the last training step found it
+                row[:2] = evaluate(learner.exploiter, self.blueprint, envs, episodes, seed)
         return row
 
     def _save(self) -> None:

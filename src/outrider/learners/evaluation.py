@@ -9,7 +9,7 @@ from outrider.envs.vector import Envs
 from outrider.learners.learner import Blueprint, Network
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def evaluate(
     network: Network, blueprint: Blueprint, envs: Envs, episodes: int, seed: list[int]
 ) -> tuple[float, float]:
@@ -29,11 +29,12 @@ def _one_episode_each(
     obs, memory = envs.reset(int(rng.integers(2**30))), network.start(envs.num_envs)
     returns, running = np.zeros((2, envs.num_envs)), np.ones(envs.num_envs, bool)
     for t in range(blueprint.settings.horizon):
-        rows = blueprint.observations.pack(obs, (envs.num_envs,), "The environment's observation")
-        actions, memory = network.choose(rows.to(blueprint.device), memory, rng)
+        actions, memory = network.choose(blueprint.pack(obs, (envs.num_envs,)), memory, rng)
         envs.send(blueprint.actions.to_env(actions.cpu().numpy()))
         step = envs.recv()
-        returns += running * step.reward * np.array([[1.0], [blueprint.settings.gamma**t]])
+        earned = running * step.reward
+        returns[0] += earned
+        returns[1] += blueprint.settings.gamma**t * earned
         obs, running = step.obs, running & ~step.done
         if not running.any():
             break

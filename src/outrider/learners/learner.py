@@ -1,9 +1,8 @@
 """What the deep learners share: a collector, a bonus, and the policy that is evaluated."""
 
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +33,9 @@ class Blueprint:
     bfloat16: bool = False
     encoder: Callable[..., nn.Module] | None = None
     """Makes the user's own encoder from the observation space."""
+
+    def pack(self, observations: Any, lead: tuple[int, ...]) -> Tensor:
+        return torch.from_numpy(self.observations.pack(observations, lead)).to(self.device)
 
 
 class Network(nn.Module):
@@ -78,7 +80,7 @@ class Learner(Stateful):
         self.mean_bonus, self.bonuses_in_mean = 0.0, 0
         self.intrinsic_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.unfinished_returns = np.zeros(collector.num_envs)
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
 
     @property
     def exploiter(self) -> Network:
@@ -132,8 +134,18 @@ class Learner(Stateful):
                 "Try a lower lr or beta, or smaller rewards."
             )
 
-    @contextmanager
-    def timed(self, phase: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[phase] += time.perf_counter() - start  # type: ignore[assignment]
+    def timed(self, phase: str) -> "_Timer":
+        return _Timer(self.seconds, phase)
+
+
+class _Timer:
+    """Adds the time inside it to one phase's total."""
+
+    def __init__(self, seconds: dict[str, float], phase: str):
+        self.seconds, self.phase = seconds, phase
+
+    def __enter__(self) -> None:
+        self.seconds[self.phase] -= time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds[self.phase] += time.perf_counter()

@@ -23,7 +23,7 @@ def draw_maps(learner: Learner, blueprint: Blueprint, task: Task) -> dict[str, N
         return maps
 
     observations = np.array([task.observe(state) for state in range(mdp.n_states)])
-    rows = blueprint.observations.pack(observations, (mdp.n_states,)).to(blueprint.device)
+    rows = blueprint.pack(observations, (mdp.n_states,))
     maps["q"] = exploiter.appraise(rows).float().cpu().numpy()
     if learner.bonus:
         # A state's bonus is the mean over the moves that lead to it, each as if a first visit.

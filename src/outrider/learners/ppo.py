@@ -1,7 +1,7 @@
 """PPO in every mode. When decoupled, the exploiter learns off-policy from the explorer's steps."""
 
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from outrider.bonuses.base import Bonus
 from outrider.core.settings import PPOSettings
@@ -65,14 +65,13 @@ class PPO(Learner):
             if self.collector.room == 0:
                 self._learn()
 
-    def _act(self, t: int, envs: slice, rows: Tensor) -> Tensor:
+    def _act(self, t: int, envs: slice, obs: NDArray) -> NDArray:
+        rows, noise = torch.from_numpy(obs).to(self.device), self.noise[t, envs]
         if not self.settings.recurrent:
-            return self._sample(rows, self.memory, self.memory, self.noise[t, envs])[0]
+            return self._sample(rows, self.memory, self.memory, noise)[0].cpu().numpy()
         starts = torch.from_numpy(self.collector.starts[t : t + 1, envs]).to(self.device)
-        actions, self.memory[envs] = self._sample(
-            rows, self.memory[envs], starts, self.noise[t, envs]
-        )
-        return actions
+        actions, self.memory[envs] = self._sample(rows, self.memory[envs], starts, noise)
+        return actions.cpu().numpy()
 
     def _learn(self) -> None:
         rollout = self.collector.take()

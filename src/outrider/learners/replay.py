@@ -128,7 +128,7 @@ class Replay(Stateful):
         frames = self.rings[
             envs[..., None], (starts[..., None] + np.arange(self.depth)) % self.slots
         ]
-        return torch.from_numpy(frames.reshape(starts.size, -1)).view(self.layout.dtype)
+        return torch.from_numpy(frames.reshape(starts.size, -1).view(self.layout.dtype))
 
     def get_extra_state(self) -> dict:
         # Only the frames in use, so that a checkpoint is no larger than what was collected.

@@ -1,5 +1,6 @@
 """TensorBoard curves of a deep run."""
 
+import math
 import time
 from pathlib import Path
 
@@ -42,7 +43,11 @@ class EventLog:
             if learner.intrinsic_returns:
                 returns = learner.intrinsic_returns
                 scalars["bonus/intrinsic_return"] = sum(returns) / len(returns)
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        values = [
+            Summary.Value(tag=tag, simple_value=value)
+            for tag, value in scalars.items()
+            if not math.isnan(value)
+        ]
         self._add(step=step, summary=Summary(value=values))
 
     def close(self) -> None:

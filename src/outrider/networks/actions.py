@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.core.errors import UsageError
-from outrider.networks.layout import MAX_CATEGORIES, as_tensor
+from outrider.networks.layout import MAX_CATEGORIES, as_array
 
 
 class ActionLayout:
@@ -40,7 +40,7 @@ class ActionLayout:
                 f"The action space {space} is not supported. "
                 "Use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
             )
-        self.dtype = torch.int64 if self.choices else torch.float32
+        self.dtype = np.int64 if self.choices else np.float32
         self.n_features = sum(self.choices) or self.width
         if self.n_features > MAX_CATEGORIES:
             raise UsageError(f"The action space {space} has over {MAX_CATEGORIES:,} choices.")
@@ -53,8 +53,8 @@ class ActionLayout:
             actions = actions.clip(self.space.low, self.space.high)
         return actions.astype(self.space.dtype, copy=False)
 
-    def pack(self, actions: Any, lead: tuple[int, ...]) -> Tensor:
-        values = as_tensor(actions).cpu().double().numpy()
+    def pack(self, actions: Any, lead: tuple[int, ...]) -> NDArray:
+        values = as_array(actions).astype(float)
         # A lone choice may come with an axis of its own, as in Stable-Baselines3's buffers.
         if values.shape not in ((*lead, *self.shape), (*lead, self.width)):
             raise ValueError(f"action has the shape {values.shape}, not {(*lead, *self.shape)}.")
@@ -63,7 +63,7 @@ class ActionLayout:
             raise ValueError("action contains NaN or infinity.")
         if self.choices and ((rows < 0) | (rows >= self.choices) | (rows % 1 != 0)).any():
             raise ValueError(f"action has a value outside {self.space}.")
-        return torch.from_numpy(rows).to(self.dtype)
+        return rows.astype(self.dtype)
 
     def features(self, rows: Tensor) -> Tensor:
         """[batch, n_features] floats for a network: one-hot choices, or the numbers themselves."""

@@ -1,5 +1,6 @@
 """A dense layer on one-hot codes, which need not be spelled out."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,66 +11,66 @@ from torch import Tensor, nn
 from outrider.core.jit import entry
 
 
-@entry
-def _sum_rows(weight: NDArray, codes: NDArray, offsets: NDArray) -> NDArray:
-    sums = np.zeros((len(codes), weight.shape[1]), np.float32)
-    for sample in range(len(codes)):
-        for entry_ in range(len(offsets)):
-            row = np.uint32(offsets[entry_] + np.uint32(codes[sample, entry_]))
-            for unit in range(weight.shape[1]):
-                sums[sample, unit] += weight[row, unit]
-    return sums
+@functools.lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _bag_starts(n_bags: int, size: int) -> Tensor:
+    return torch.arange(0, n_bags * size, size, dtype=torch.int32)
+
+
+def _sum_rows(weight: Tensor, rows: Tensor) -> Tensor:
+    return torch.embedding_bag(weight.detach(), rows.view(-1), _bag_starts(*rows.shape))[0]
 
 
 @entry
-def _spread_rows(gradient: NDArray, codes: NDArray, offsets: NDArray, n_rows: int) -> NDArray:
-    spread = np.zeros((n_rows, gradient.shape[1]), np.float32)
-    for sample in range(len(codes)):
-        for entry_ in range(len(offsets)):
-            row = np.uint32(offsets[entry_] + np.uint32(codes[sample, entry_]))
-            for unit in range(gradient.shape[1]):
-                spread[row, unit] += gradient[sample, unit]
-    return spread
+def _transpose(rows: NDArray, n_rows: int) -> tuple[NDArray, NDArray]:
+    """For each row in turn, the samples that use it; and where each row's samples start."""
+    ends, samples = np.zeros(n_rows + 1, np.int32), np.empty(rows.size, np.int32)
+    for row in rows.reshape(-1):
+        ends[np.uint32(row) + 1] += 1
+    ends = ends.cumsum().astype(np.int32)
+    starts = ends[:-1].copy()
+    for sample in range(len(rows)):
+        for index in range(rows.shape[1]):
+            row = np.uint32(rows[sample, index])
+            samples[np.uint32(ends[row])] = sample
+            ends[row] += 1
+    return samples, starts
 
 
 class _SumRows(torch.autograd.Function):
-    """On a CPU, PyTorch's `embedding_bag` sorts its indices for the backward pass, and a product
-    with the one-hot matrix is mostly zeros. Both take several times as long as these loops.
+    """On a CPU, a product with the one-hot matrix is mostly zeros, and `embedding_bag`'s own
+    backward pass sorts its indices. Both take several times as long as this.
     """
 
     @staticmethod
-    def forward(context: Any, weight: Tensor, codes: NDArray, offsets: NDArray) -> Tensor:
-        context.arguments = codes, offsets, len(weight)
-        return torch.from_numpy(_sum_rows(weight.detach().numpy(), codes, offsets))
+    def forward(context: Any, weight: Tensor, rows: Tensor) -> Tensor:
+        context.arguments = rows.numpy(), len(weight)
+        return _sum_rows(weight, rows)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        spread = _spread_rows(gradient.float().contiguous().numpy(), *context.arguments)
-        return torch.from_numpy(spread), None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        # The gradient is a sum of rows too, with samples and categories changing places.
+        samples, starts = map(torch.from_numpy, _transpose(*context.arguments))
+        return torch.embedding_bag(gradient.float().contiguous(), samples, starts)[0], None
 
 
-def one_hot(codes: Tensor, offsets: Tensor, n_categories: int) -> Tensor:
-    hot = torch.zeros(len(codes), n_categories, device=codes.device)
-    return hot.scatter_(1, codes.long() + offsets, 1.0)
+def one_hot(rows: Tensor, n_categories: int) -> Tensor:
+    return torch.zeros(len(rows), n_categories, device=rows.device).scatter_(1, rows.long(), 1.0)
 
 
 class CodeLayer(nn.Module):
-    """one_hot(codes) @ weight. `counts` says how many values each entry of `codes` can take."""
-
-    offsets: Tensor
+    """one_hot(rows) @ weight. `counts` says how many values each entry of `rows` can take."""
 
     def __init__(self, counts: NDArray, width: int):
         super().__init__()
-        self._offsets = np.cumsum(counts) - counts
-        self.register_buffer("offsets", torch.from_numpy(self._offsets.copy()), persistent=False)
         # Scaled by the number of entries that are hot, so that the sum has unit variance.
         self.weight = nn.Parameter(torch.randn(int(counts.sum()), width) / len(counts) ** 0.5)
 
-    def forward(self, codes: Tensor) -> Tensor:
+    def forward(self, rows: Tensor) -> Tensor:
+        """`rows` is [batch, entries] of int32: the index of each entry's hot category."""
         weight = self.weight
         if weight.is_cuda:
-            return one_hot(codes, self.offsets, len(weight)) @ weight
+            return one_hot(rows, len(weight)) @ weight
         if torch.is_grad_enabled() and weight.requires_grad:
-            return _SumRows.apply(weight, codes.contiguous().numpy(), self._offsets)
-        array = codes.contiguous().numpy()
-        return torch.from_numpy(_sum_rows(weight.detach().numpy(), array, self._offsets))
+            return _SumRows.apply(weight, rows)
+        return _sum_rows(weight, rows)

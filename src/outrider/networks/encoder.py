@@ -138,7 +138,7 @@ class OwnEncoder(nn.Module):
     def __init__(self, inputs: Inputs, make: Callable[..., nn.Module]):
         super().__init__()
         self.layout, self.module = inputs.layout, make(inputs.layout.space)
-        rows = torch.zeros(2, self.layout.width, dtype=self.layout.dtype)
+        rows = torch.from_numpy(self.layout.blank(2))
         # In evaluation mode throughout: dropout or batch statistics would make the acting and
         # the learning policy differ.
         with torch.no_grad():

@@ -20,6 +20,7 @@ class Features(NamedTuple):
     rows: Tensor
     numbers: list[Tensor]
     codes: list[Tensor]
+    """Numbered on from one entry to the next, as indices into a one-hot vector."""
     images: list[Tensor]
 
 
@@ -38,12 +39,16 @@ class Inputs(nn.Module):
     of Atari's four frames only the newest is kept.
     """
 
+    code_offsets: Tensor
+
     def __init__(self, layout: ObservationLayout, for_bonus: bool = False, bfloat16: bool = False):
         super().__init__()
         self.layout, self.for_bonus, self.half_precision = layout, for_bonus, bfloat16
         self.numbers, self.codes, self.images = map(layout.of_kind, ("numbers", "codes", "image"))
 
         self.code_counts = np.concatenate([np.zeros(0, int), *(part.counts for part in self.codes)])
+        offsets = torch.from_numpy(self.code_counts.cumsum() - self.code_counts).int()
+        self.register_buffer("code_offsets", offsets, persistent=False)
         self.n_numbers = sum(part.size for part in self.numbers)
 
         scaled = np.concatenate([np.zeros(0, bool), *map(_already_scaled, self.numbers)])
@@ -78,7 +83,8 @@ class Inputs(nn.Module):
             numbers, moments = self._numbers(rows), self.number_moments
             features.numbers.append(moments.forward(numbers) if moments else numbers)
         if self.codes:
-            features.codes.append(join([self.layout.read(rows, part) for part in self.codes]))
+            codes = join([self.layout.read(rows, part) for part in self.codes])
+            features.codes.append(codes.int().add_(self.code_offsets))
         for index, shape in enumerate(self.image_shapes):
             pixels = self._pixels(rows, index)
             if self.for_bonus:

@@ -1,14 +1,13 @@
-"""Observations of any space, each packed into one row of one tensor.
+"""Observations of any space, each packed into one row of one array.
 
 Buffers, bonuses and CUDA graphs then handle a single tensor, whatever the space. Only the
 encoders look inside a row.
 """
 
-import functools
 import math
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -18,11 +17,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.core.errors import UsageError
+from outrider.core.jit import entry
 
 # How many objects, colours and states (or agent directions) a MiniGrid cell can show.
 MINIGRID_CODES = (11, 6, 4)
 MAX_CATEGORIES = 2**17
 MAX_ROW_BYTES = 2**24
+BYTE, FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
+TINY_IMAGE = " Its shape marks it as MiniGrid's symbols; declare pixels this small as floats."
 
 
 @dataclass
@@ -32,16 +34,19 @@ class Part:
     path: tuple[Any, ...]
     space: Space
     kind: Literal["numbers", "codes", "image"]
-    dtype: torch.dtype
+    dtype: np.dtype
     shape: tuple[int, ...]
     counts: NDArray = field(default_factory=lambda: np.zeros(0, int))
     """For codes: how many values each entry can take."""
-    first: Tensor | None = None
+    first: NDArray | None = None
     """For codes that do not start at 0: each entry's lowest value."""
     channels_last: bool = False
     columns: slice = field(default_factory=lambda: slice(0))
 
-    @property
+    def label(self, name: str) -> str:
+        return name + "".join(f"[{key!r}]" for key in self.path)
+
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -57,14 +62,14 @@ def _box_part(path: tuple[Any, ...], space: spaces.Box, beside_mission: bool) ->
     symbolic = beside_mission and len(shape) == 3 and max(shape) < 32 and shape[2] == 3
     if is_bytes and (symbolic or shape == (7, 7, 3)):
         counts = np.broadcast_to(MINIGRID_CODES, shape).ravel()
-        return Part(path, space, "codes", torch.uint8, shape, counts)
+        return Part(path, space, "codes", BYTE, shape, counts)
     if len(shape) in (3, 4) or (len(shape) == 2 and is_bytes):
         channels_last = len(shape) > 2 and shape[-1] < min(shape[-3:-1])
-        dtype = torch.uint8 if is_bytes else torch.float32
+        dtype = BYTE if is_bytes else FLOAT
         image = Part(path, space, "image", dtype, shape, channels_last=channels_last)
         if min(image.image_shape[1:]) >= 8:
             return image
-    return Part(path, space, "numbers", torch.float32, shape)
+    return Part(path, space, "numbers", FLOAT, shape)
 
 
 def _parts(
@@ -82,11 +87,11 @@ def _parts(
     elif isinstance(space, spaces.Box):
         yield _box_part(path, space, beside_mission)
     elif isinstance(space, spaces.MultiBinary):
-        yield Part(path, space, "numbers", torch.float32, space.shape)
+        yield Part(path, space, "numbers", FLOAT, space.shape)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        first = torch.tensor(np.ravel(space.start)) if np.any(space.start) else None
-        dtype = torch.uint8 if counts.max() <= 256 else torch.float32
+        first = np.ravel(space.start) if np.any(space.start) else None
+        dtype = BYTE if counts.max() <= 256 else FLOAT
         yield Part(path, space, "codes", dtype, space.shape or (), counts.astype(int), first)
     else:
         raise UsageError(
@@ -95,14 +100,11 @@ def _parts(
         )
 
 
-def as_tensor(values: Any) -> Tensor:
-    """A tensor that shares the caller's memory where PyTorch can."""
+def as_array(values: Any) -> NDArray:
+    """An array that shares the caller's memory where it can."""
     if isinstance(values, Tensor):
-        return values.detach()
-    array = np.asarray(values)
-    if not (array.flags.c_contiguous and array.flags.writeable):
-        array = array.copy()
-    return torch.from_numpy(array)
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values)
 
 
 class ObservationLayout:
@@ -110,12 +112,12 @@ class ObservationLayout:
 
     def __init__(self, space: Space):
         self.space, self.parts = space, list(_parts(space))
-        pixels = any(part.kind == "image" and part.dtype == torch.uint8 for part in self.parts)
-        all_bytes = all(part.dtype == torch.uint8 for part in self.parts)
-        self.dtype = torch.uint8 if pixels or all_bytes else torch.float32
+        pixels = any(part.kind == "image" and part.dtype == BYTE for part in self.parts)
+        all_bytes = all(part.dtype == BYTE for part in self.parts)
+        self.dtype = BYTE if pixels or all_bytes else FLOAT
         self.width = 0
         for part in self.parts:
-            part.dtype = part.dtype if self.dtype == torch.uint8 else torch.float32
+            part.dtype = part.dtype if self.dtype == BYTE else FLOAT
             stop = self.width + part.size * part.dtype.itemsize // self.dtype.itemsize
             part.columns, self.width = slice(self.width, stop), stop
         categories = sum(int(part.counts.sum()) for part in self.parts)
@@ -144,41 +146,50 @@ class ObservationLayout:
         stacked = part.shape == (84, 84, 4) if part.channels_last else channels != 3
         return channels if stacked else 1
 
-    def pack(self, observations: Any, lead: tuple[int, ...], name: str = "observation") -> Tensor:
+    def pack(
+        self,
+        observations: Any,
+        lead: tuple[int, ...],
+        name: str = "observation",
+        out: NDArray | None = None,
+    ) -> NDArray:
         """Check observations with leading axes `lead`, and return one row for each."""
-        pieces = []
         for part in self.parts:
-            label = name + "".join(f"[{key!r}]" for key in part.path)
-            try:
-                values = as_tensor(functools.reduce(operator.getitem, part.path, observations))
-            except (KeyError, IndexError, TypeError):
-                raise ValueError(f"{label} is missing, or is not an array of numbers.") from None
-            if values.shape != (*lead, *part.shape):
-                expected = (*lead, *part.shape)
-                raise ValueError(f"{label} has the shape {tuple(values.shape)}, not {expected}.")
+            values = _leaf(observations, part, name)
+            if values.shape != lead + part.shape:
+                expected = lead + part.shape
+                raise ValueError(
+                    f"{part.label(name)} has the shape {values.shape}, not {expected}."
+                )
             if part.channels_last:
-                values = values.movedim(-1, -3)
+                values = np.moveaxis(values, -1, -3)
             values = values.reshape(-1, part.size)
             if part.first is not None:
-                values = values - part.first.to(values.device)
-            _check_values(values, part, label)
-            values = values.to(part.dtype)
-            pieces.append(
-                values if part.dtype == self.dtype else values.contiguous().view(self.dtype)
-            )
-        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=1)
+                values = values - part.first
+            if values.dtype.kind == "f":
+                values = values.astype(np.float32, copy=False)
+                if not np.isfinite(values).all():
+                    raise ValueError(f"{part.label(name)} contains NaN or infinity.")
+            if part.kind == "codes" and not _are_codes(values, part.counts):
+                hint = TINY_IMAGE if isinstance(part.space, spaces.Box) else ""
+                raise ValueError(f"{part.label(name)} has a value outside its space.{hint}")
+            if out is None and len(self.parts) == 1:
+                return np.require(values, self.dtype, "CW")  # no copy, where none is needed
+            out = self.blank(len(values)) if out is None else out
+            out[:, part.columns].view(part.dtype)[:] = values
+        return out  # type: ignore[return-value]
+
+    def blank(self, *lead: int) -> NDArray:
+        return np.zeros((*lead, self.width), self.dtype)
 
     def read(self, rows: Tensor, part: Part) -> Tensor:
         """One part's [batch, size] values; images are channels first."""
         values = rows if len(self.parts) == 1 else rows[:, part.columns]
         if part.dtype == self.dtype:
             return values
-        return (
-            values.clone(memory_format=torch.contiguous_format)
-            .flatten()
-            .view(part.dtype)
-            .view(-1, part.size)
-        )
+        # A copy, because floats among bytes need not be aligned.
+        copy = values.clone(memory_format=torch.contiguous_format)
+        return copy.flatten().view(torch.float32).view(-1, part.size)
 
     def unpack(self, rows: Tensor) -> Any:
         """Observations as the environment gave them: float32, or int64 for codes."""
@@ -188,7 +199,7 @@ class ObservationLayout:
                 torch.int64 if part.kind == "codes" else torch.float32
             )
             if part.first is not None:
-                values = values + part.first.to(values.device)
+                values = values + torch.from_numpy(part.first).to(values.device)
             if part.channels_last:
                 *frames, height, width, channels = part.shape
                 values = values.view(-1, *frames, channels, height, width).movedim(-3, -1)
@@ -205,14 +216,22 @@ def _nest(space: Space, path: tuple[Any, ...], leaves: dict[tuple[Any, ...], Ten
     return leaves.get(path)
 
 
-def _check_values(values: Tensor, part: Part, label: str) -> None:
-    if values.dtype == torch.uint8 and part.kind != "codes":
-        return
-    array = (values.float() if values.is_floating_point() else values).cpu().numpy()
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        raise ValueError(f"{label} contains NaN or infinity.")
-    if part.kind == "codes" and ((array >= part.counts).any() or array.min(initial=0) < 0):
-        hint = ""
-        if isinstance(part.space, spaces.Box):
-            hint = " Its shape marks it as MiniGrid's symbols; declare pixels this small as floats."
-        raise ValueError(f"{label} has a value outside its space.{hint}")
+def _leaf(observations: Any, part: Part, name: str) -> NDArray:
+    try:
+        for key in part.path:
+            observations = observations[key]
+        values = as_array(observations)
+        if values.dtype.kind in "biuf":
+            return values
+    except (KeyError, IndexError, TypeError, ValueError):
+        pass
+    raise ValueError(f"{part.label(name)} is missing, or is not an array of numbers.")
+
+
+@entry
+def _are_codes(values: NDArray, counts: NDArray) -> bool:
+    outside = False
+    for row in values:
+        for index in range(len(counts)):
+            outside |= (row[index] < 0) | (row[index] >= counts[index])
+    return not outside

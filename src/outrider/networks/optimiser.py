@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 
 class Adam(nn.Module):
-    """PyTorch's fused Adam without the Optimizer class, whose bookkeeping costs more than a small
-    network's update. Build it after moving the parameters to their device.
+    """The fused kernel behind `torch.optim.Adam`, without that class's bookkeeping, which costs
+    more than a small network's update. Build it after moving the parameters to their device.
     """
 
     def __init__(
@@ -19,9 +18,10 @@ class Adam(nn.Module):
         self.lr, self.max_grad_norm, self.eps = lr, max_grad_norm, eps
         self.trained = tuple(parameter for parameter in parameters if parameter.requires_grad)
         self._weights = [parameter.detach() for parameter in self.trained]
+        self._strides = [weight.stride() for weight in self._weights]
         self._means = [torch.zeros_like(weight) for weight in self._weights]
         self._squares = [torch.zeros_like(weight) for weight in self._weights]
-        self._steps = [torch.zeros((), device=weight.device) for weight in self._weights]
+        self._steps = [torch.zeros((), device=weight.device) for weight in self._weights[:1]]
         for name, tensors in {
             "mean": self._means,
             "square": self._squares,
@@ -31,35 +31,31 @@ class Adam(nn.Module):
                 self.register_buffer(f"{name}{index}", tensor)
 
     def minimise(self, loss: Tensor) -> None:
-        gradients = [
-            # The fused kernel walks memory in order, so each gradient must be laid out like
-            # its weight.
-            gradient
-            if gradient.stride() == weight.stride()
-            else torch.empty_like(weight).copy_(gradient)
-            for gradient, weight in zip(
-                torch.autograd.grad(loss, self.trained, materialize_grads=True),
-                self._weights,
-                strict=True,
-            )
-        ]
+        gradients = list(torch.autograd.grad(loss, self.trained, allow_unused=True))
+        for index, gradient in enumerate(gradients):
+            # The kernel walks memory in order, so a gradient must be laid out like its weight.
+            if gradient is None or gradient.stride() != self._strides[index]:
+                gradients[index] = torch.zeros_like(self._weights[index]).add_(
+                    0 if gradient is None else gradient
+                )
         divisor = None
         if self.max_grad_norm:
-            divisor = (nn.utils.get_total_norm(gradients) / self.max_grad_norm).clamp_(min=1)
-        adam(
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            divisor = norm.div_(self.max_grad_norm).clamp_(min=1)
+        self._steps[0].add_(1)
+        torch._fused_adam_(
             self._weights,
             gradients,
             self._means,
             self._squares,
             [],
-            self._steps,
-            fused=True,
-            grad_scale=divisor,
-            amsgrad=False,
+            self._steps * len(gradients),
+            lr=self.lr,
             beta1=0.9,
             beta2=0.999,
-            lr=self.lr,
             weight_decay=0.0,
             eps=self.eps,
+            amsgrad=False,
             maximize=False,
+            grad_scale=divisor,
         )

@@ -76,6 +76,13 @@ class Stateful(nn.Module):
 
     unsaved: tuple[str, ...] = ()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Counters change at every step, and a module's checks on assignment take microseconds.
+        if type(value) is int and name in self.__dict__:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def get_extra_state(self) -> dict[str, Any]:
         state = {}
         for name in vars(self).keys() - _MODULE_ATTRIBUTES - set(self.unsaved):

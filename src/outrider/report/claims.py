@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from outrider.report.content import Chapter, Panel, Series
 from outrider.study.presentation import Claim
-from outrider.study.statistics import ALPHA, Estimate, mean_interval, welch
+from outrider.study.statistics import ALPHA, Estimate, mean_band, mean_interval, welch
 
 # A score "does not vary" if its means along a sweep lie within this share of the largest.
 FLAT = 0.05
@@ -94,4 +94,4 @@ def _sample(series: Series, measure: str, steps: tuple[int, int] | None) -> NDAr
     window = (results.curve_steps > steps[0]) & (results.curve_steps <= steps[1])
     if measure not in results.curves or not window.any():
         return np.full(len(results.seeds), np.nan)
-    return results.curves[measure][:, window].mean(axis=1, dtype=float)
+    return mean_band(results.curves[measure][:, window].T)[0]

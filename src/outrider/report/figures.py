@@ -100,7 +100,8 @@ def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = Fals
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(3.7, 2.6))
         axes = figure.add_axes((0.19, 0.17, 0.76, 0.79))
-        for label, (x, mean, margin) in plot.lines.items():
+        for label, line in plot.lines.items():
+            x, mean, margin = (values[~np.isnan(line[1])] for values in line)
             colour, dash = pens[label]
             marker = "o" if plot.points or len(x) == 1 else None
             axes.plot(

@@ -135,8 +135,8 @@ def schedules(values: dict[str, Any], steps: int) -> dict[str, int]:
     """The settings that are fitted to the budget, given all the others."""
     if is_tabular(values["learner"]):
         return {"eval_every": _round(steps / 100)}
-    # An evaluation takes about as long as training for five horizons.
-    fitted = {"eval_every": _round(max(steps / 20, min(steps / 2, 20 * values["horizon"])))}
+    # An evaluation takes about as long as training for eight horizons.
+    fitted = {"eval_every": _round(max(steps / 20, min(steps / 2, 200 * values["horizon"])))}
     fitted["warmup"] = min(values.get("warmup", 0), steps // 4)
     if values["learner"] == "dqn":
         return fitted | {"epsilon_steps": min(values["epsilon_steps"], max(1, steps // 4))}

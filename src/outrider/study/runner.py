@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,21 +97,23 @@ def make_jobs(work: list[Work], workers: int, device: str) -> list[Job]:
             needed = max(count * config.steps / STEPS_PER_JOB, count / SEEDS_PER_JOB)
             count = min(count, shares * math.ceil(needed / shares))
         if count and run:
-            jobs += [
-                Job(
-                    run.settings,
-                    config.source,
-                    config.task,
-                    part,
-                    config.steps,
-                    run.folder,
-                    device,
-                    defaults.threads(config.task, config.settings.learner, available_cores()),
-                    config.user_code,
-                )
-                for part in np.array_split(seeds, count)
-            ]
-    return jobs
+            threads = defaults.threads(config.task, config.settings.learner, available_cores())
+            shared = Job(
+                run.settings,
+                config.source,
+                config.task,
+                seeds,
+                config.steps,
+                run.folder,
+                device,
+                threads,
+                user_code=config.user_code,
+            )
+            jobs += [replace(shared, seeds=part) for part in np.array_split(seeds, count)]
+    # Cores that no job of their own would use help to step environments.
+    return [
+        replace(job, env_threads=max(job.threads, min(workers // len(jobs), 16))) for job in jobs
+    ]
 
 
 def run_jobs(pool: LocalPool, store: Store) -> Outcome:
