@@ -15,6 +15,7 @@ from outrider.learners import assembly
 from outrider.learners.advantages import vtrace
 from outrider.learners.self_imitation import imitation_loss
 from outrider.networks.codes import CodeLayer, one_hot
+from outrider.networks.convolutions import patches
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam
@@ -281,3 +282,12 @@ def test_cuda_graphs_learn_what_eager_execution_does(monkeypatch, settings):
     graphed = weights()
     monkeypatch.setattr("outrider.networks.device.WARMUP_CALLS", 10**9)
     torch.testing.assert_close(graphed, weights(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32])
+def test_a_small_kernel_on_patches_is_the_large_strided_kernel(dtype):
+    images, kernel = torch.randint(256, (2, 3, 21, 30)).to(dtype), torch.randn(5, 3, 8, 8)
+    expected = torch.conv2d(images.double(), kernel.double(), stride=4)
+    torch.testing.assert_close(
+        torch.conv2d(patches(images).double(), patches(kernel).double()), expected
+    )

@@ -38,7 +38,9 @@ class Batch(NamedTuple):
         return cls(obs, action, next_obs, memo, memo[:, :0])
 
     def select(self, rows: Tensor | slice) -> "Batch":
-        return Batch(*(tensor[rows] for tensor in self))
+        if isinstance(rows, slice):
+            return Batch(*(tensor[rows] for tensor in self))
+        return Batch(*(tensor.index_select(0, rows) for tensor in self))
 
 
 class Arrivals(NamedTuple):

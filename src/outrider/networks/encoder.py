@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from outrider.core.errors import UsageError
 from outrider.networks.codes import CodeLayer
+from outrider.networks.convolutions import Convolutions
 from outrider.networks.inputs import Features, Inputs, join
-from outrider.networks.state import Modules
 
 Activation = Callable[[Tensor], Tensor]
 ACTIVATIONS: dict[str, Activation] = {
@@ -22,17 +22,13 @@ ACTIVATIONS: dict[str, Activation] = {
     "tanh": torch.tanh_,
     "leaky_relu": functools.partial(functional.leaky_relu_, negative_slope=0.2),
 }
-LARGE_IMAGE = 44
-
-
-def initialised(layer: Any, gain: float = math.sqrt(2)) -> Any:
-    nn.init.orthogonal_(layer.weight, gain)
-    nn.init.zeros_(layer.bias)
-    return layer
 
 
 def dense(n_in: int, n_out: int, gain: float = math.sqrt(2)) -> nn.Linear:
-    return initialised(nn.Linear(n_in, n_out), gain)
+    layer = nn.Linear(n_in, n_out)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 class MLP(nn.Module):
@@ -56,41 +52,6 @@ class MLP(nn.Module):
         return values
 
 
-class Convolutions(nn.Module):
-    """The DQN stack on images large enough for it, and smaller kernels on the rest."""
-
-    def __init__(
-        self, shape: tuple[int, int, int], activation: str, last_kernel: int, dtype: torch.dtype
-    ):
-        super().__init__()
-        channels, height, width = shape
-        if min(height, width) >= LARGE_IMAGE:
-            plan = [(32, 8, 4), (64, 4, 2), (64, last_kernel, 1)]
-        else:
-            plan = [(32, 3, 2 if min(height, width) >= 16 else 1), (64, 3, 2)]
-        self.layers: Modules[nn.Conv2d] = Modules()
-        # Large images get more halvings, so that the dense layer after them stays small.
-        while plan or (height * width > 100 and min(height, width) >= 3):
-            filters, kernel, stride = plan.pop(0) if plan else (64, 3, 2)
-            self.layers.append(initialised(nn.Conv2d(channels, filters, kernel, stride)))
-            channels = filters
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.activation, self.dtype, self.width = (
-            ACTIVATIONS[activation],
-            dtype,
-            channels * height * width,
-        )
-
-    def forward(self, images: Tensor) -> Tensor:
-        values = images.to(self.dtype, memory_format=torch.channels_last)
-        if images.dtype == torch.uint8:
-            values = values.mul_(1 / 255)
-        for layer in self.layers:
-            values = self.activation(layer(values))
-        return values.permute(0, 2, 3, 1).flatten(1)
-
-
 class Encoder(nn.Module):
     """Convolutions on each image, joined with the numbers and codes, then dense layers of the
     given `widths`. The last has no activation.
@@ -103,7 +64,8 @@ class Encoder(nn.Module):
         self.half_precision, self.width = inputs.half_precision and bool(inputs.images), widths[-1]
         dtype = torch.bfloat16 if self.half_precision else torch.float32
         stacks = [
-            Convolutions(shape, activation, last_kernel, dtype) for shape in inputs.image_shapes
+            Convolutions(shape, ACTIVATIONS[activation], last_kernel, dtype)
+            for shape in inputs.image_shapes
         ]
         n_dense = inputs.n_numbers + sum(stack.width for stack in stacks)
         self.convolutions = nn.ModuleList(stacks)

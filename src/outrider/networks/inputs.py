@@ -75,7 +75,9 @@ class Inputs(nn.Module):
         if self.number_moments:
             self.number_moments.update(self._numbers(rows))
         for index, moments in enumerate(self.pixel_moments):
-            moments.update(self._pixels(rows, index))
+            # In slices that stay in the cache as floats.
+            for piece in self._pixels(rows, index).split(256):
+                moments.update(piece)
 
     def forward(self, rows: Tensor) -> Features:
         features = Features(rows, [], [], [])

@@ -174,7 +174,7 @@ class ObservationLayout:
                 hint = TINY_IMAGE if isinstance(part.space, spaces.Box) else ""
                 raise ValueError(f"{part.label(name)} has a value outside its space.{hint}")
             if out is None and len(self.parts) == 1:
-                return np.require(values, self.dtype, "CW")  # no copy, where none is needed
+                return np.require(values, self.dtype, ["C", "W"])  # no copy, where none is needed
             out = self.blank(len(values)) if out is None else out
             out[:, part.columns].view(part.dtype)[:] = values
         return out  # type: ignore[return-value]

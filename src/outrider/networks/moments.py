@@ -27,9 +27,9 @@ class RunningMoments(nn.Module):
 
     def update(self, batch: Tensor) -> None:
         """Merge a [samples, size] batch, in place, so that captured CUDA graphs see the result."""
-        batch = batch.float()
-        mean = batch.mean(0)
-        variance = (batch - mean).square_().mean(0)
+        deviations = batch.to(torch.float32, copy=True)
+        mean = deviations.mean(0)
+        variance = deviations.sub_(mean).square_().mean(0)
         share = len(batch) / self.count.add_(len(batch))
         shift = mean - self.mean
         self.mean.add_(share * shift)
@@ -38,4 +38,4 @@ class RunningMoments(nn.Module):
         self.offset.copy_((-self.mean * self.gain).masked_fill_(self.exempt, 0))
 
     def forward(self, values: Tensor) -> Tensor:
-        return torch.addcmul(self.offset, values, self.gain).clamp_(-5, 5)
+        return torch.addcmul(self.offset, values.float(), self.gain).clamp_(-5, 5)

@@ -48,7 +48,7 @@ def steps(task: Task, learner: str) -> int:
 
 
 def has_large_images(space: Space) -> bool:
-    from outrider.networks.encoder import LARGE_IMAGE
+    from outrider.networks.convolutions import LARGE_IMAGE
     from outrider.networks.layout import ObservationLayout
 
     images = ObservationLayout(space).of_kind("image")
