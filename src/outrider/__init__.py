@@ -8,28 +8,38 @@ from outrider.envs import register_envs
 
 if TYPE_CHECKING:
     from outrider.api import Result, make_report, run_study, train
-    from outrider.bonuses.base import Bonus
+    from outrider.bonuses.base import Arrivals, Batch, Bonus
+    from outrider.bonuses.conformance import ConformanceError, check_bonus
     from outrider.bonuses.factory import make_bonus
+    from outrider.integrations.sb3 import add_bonus
+    from outrider.integrations.wrappers import BonusWrapper, VectorBonusWrapper
     from outrider.playback import evaluate
     from outrider.policy import load
 
 # Imported on first use, so that `--help` and tabular runs never load PyTorch.
 _HOMES = {
-    "Bonus": "bonuses.base",
-    "Result": "api",
-    "evaluate": "playback",
-    "load": "policy",
-    "make_bonus": "bonuses.factory",
-    "make_report": "api",
-    "run_study": "api",
-    "train": "api",
+    "api": ("Result", "make_report", "run_study", "train"),
+    "bonuses.base": ("Arrivals", "Batch", "Bonus"),
+    "bonuses.conformance": ("ConformanceError", "check_bonus"),
+    "bonuses.factory": ("make_bonus",),
+    "integrations.sb3": ("add_bonus",),
+    "integrations.wrappers": ("BonusWrapper", "VectorBonusWrapper"),
+    "playback": ("evaluate",),
+    "policy": ("load",),
 }
 
 __all__ = [
+    "Arrivals",
+    "Batch",
     "Bonus",
+    "BonusWrapper",
+    "ConformanceError",
     "Result",
     "RunError",
     "UsageError",
+    "VectorBonusWrapper",
+    "add_bonus",
+    "check_bonus",
     "evaluate",
     "load",
     "make_bonus",
@@ -40,9 +50,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'outrider' has no attribute {name!r}")
-    return pkgutil.resolve_name(f"outrider.{_HOMES[name]}:{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return pkgutil.resolve_name(f"outrider.{module}:{name}")
+    raise AttributeError(f"module 'outrider' has no attribute {name!r}")
 
 
 register_envs()

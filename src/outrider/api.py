@@ -12,8 +12,8 @@ import pandas as pd
 
 from outrider import terminal
 from outrider.core.errors import RunError, UsageError
+from outrider.core.settings import check_range
 from outrider.envs.make import EnvLike
-from outrider.envs.mdp import check_range
 from outrider.report.content import gather
 from outrider.report.page import write_page
 from outrider.study import runner

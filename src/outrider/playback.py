@@ -17,9 +17,9 @@ import pandas as pd
 
 from outrider.core.errors import UsageError
 from outrider.core.files import atomic
+from outrider.core.settings import check_range
 from outrider.envs.discrete import finite_core
 from outrider.envs.make import EnvLike, EnvSource
-from outrider.envs.mdp import check_range
 from outrider.policy import Policy, load
 from outrider.study.fingerprint import OBJECT
 from outrider.study.stored_spaces import describe

@@ -1,18 +1,18 @@
 """What every bonus is: `observe`, `reward` and `update`, and `process`, which chains them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field
 from torch import Tensor
 
-from outrider.bonuses.scale import Scale
+from outrider.bonuses.options import LearningOptions
+from outrider.bonuses.parts.scale import Scale
 from outrider.core.jit import entry
-from outrider.core.settings import Checked, Count, Rate, Width
+from outrider.core.settings import Checked
 from outrider.networks.actions import ActionLayout
 from outrider.networks.device import Graphed
 from outrider.networks.encoder import Encoder
@@ -36,6 +36,11 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, obs: Tensor, action: Tensor, next_obs: Tensor, memo: Tensor) -> "Batch":
         return cls(obs, action, next_obs, memo, memo[:, :0])
+
+    def split(self, size: int) -> list["Batch"]:
+        return [
+            Batch(*piece) for piece in zip(*(tensor.split(size) for tensor in self), strict=True)
+        ]
 
     def select(self, rows: Tensor | slice) -> "Batch":
         if isinstance(rows, slice):
@@ -71,18 +76,6 @@ class Context:
     bfloat16: bool = False
 
 
-class NetworkOptions(Checked):
-    """The options of every bonus that trains a network."""
-
-    lr: Rate = 1e-4
-    features: Width = 128
-    hidden: tuple[Width, ...] = Field((128, 128), max_length=16)
-    batch_size: Count = 256
-    """Transitions in each of `process`'s gradient steps."""
-    epochs: Count = 1
-    """Passes that `process` makes over its transitions."""
-
-
 @entry
 def _number_steps(elapsed: NDArray, env: NDArray, done: NDArray) -> NDArray:
     numbers = np.zeros(len(env), np.int64)
@@ -97,7 +90,11 @@ class Bonus(Stateful):
     write `observe` and `loss`. Attributes that hold data are saved with the networks.
     """
 
-    Options: ClassVar[type[Checked]] = NetworkOptions
+    Options: ClassVar[type[Checked]] = LearningOptions
+    # Options that differ on large images.
+    on_images: ClassVar[dict[str, Any]] = {}
+    # Whether what `observe` returns is meant to depend on other episodes.
+    lifelong_memo: ClassVar[bool] = False
     # Whether `loss` meets the conditions of `Graphed`.
     capturable: ClassVar[bool] = False
 
@@ -105,14 +102,20 @@ class Bonus(Stateful):
         super().__init__()
         self.context, self.options = context, options
         self.rng = np.random.default_rng(context.seed)
-        self.inputs = Inputs(context.observations, for_bonus=True, bfloat16=context.bfloat16)
+        self.inputs = Inputs(
+            context.observations, context.bfloat16, True, getattr(options, "whole_stack", False)
+        )
         self.scale = Scale(context.scaling, context.num_envs)
         self.elapsed = np.zeros(context.num_envs, np.int64)
         self.memo_width = 0
         self.build()
         self.to(context.device)
         self.optimiser = Adam(self.parameters(), getattr(options, "lr", 1e-4))
-        self._descend = Graphed(self._gradient_step, context.device, self.capturable)
+        self._descend = Graphed(self._gradient_step, self.capturable)
+
+    @property
+    def device(self) -> torch.device:
+        return self.inputs.code_offsets.device
 
     def build(self) -> None:
         """Create networks and memories. PyTorch's generator is seeded while this runs."""
@@ -154,6 +157,20 @@ class Bonus(Stateful):
             self.inputs, (*(self.options.hidden if hidden is None else hidden), n_out), activation
         )
 
+    def dense_part(self, hidden: tuple[int, ...]) -> tuple[int, ...]:
+        """`hidden`, or no layers where convolutions already give an encoder its depth."""
+        return () if self.inputs.images else hidden
+
+    @torch.no_grad()
+    def in_slices(self, function: Callable[[Any], Tensor], inputs: Tensor | Batch) -> Tensor:
+        """`function` of rows or of a batch, in slices that bound its activations' memory."""
+        size = int(np.clip(2**22 // self.context.observations.row_bytes, 64, 1024))
+        size *= 8 if self.device.type == "cuda" else 1
+        if len(inputs[0] if isinstance(inputs, Batch) else inputs) <= size:
+            return function(inputs).float()
+        return torch.cat([function(piece).float() for piece in inputs.split(size)])
+
+    @torch.inference_mode(False)  # it learns, even where the caller's loop is only acting
     def process(
         self,
         obs: Any,
@@ -168,6 +185,22 @@ class Bonus(Stateful):
         `done` is terminated or truncated, and `next_obs` the true successor. Rows where `valid`
         is false are ignored and score 0. The result is a tensor if the observations are.
         """
+        batch, bonuses = self.ingest(obs, action, next_obs, done, valid, difficulty)
+        if batch is not None:
+            self.learn(batch)
+        device = _device_of(obs)
+        return bonuses if device is None else torch.from_numpy(bonuses).to(device)
+
+    def ingest(
+        self,
+        obs: Any,
+        action: Any,
+        next_obs: Any,
+        done: Any,
+        valid: Any = None,
+        difficulty: Any = None,
+    ) -> tuple[Batch | None, NDArray]:
+        """`process` without the learning. Everything is checked before anything changes."""
         context, lead = self.context, tuple(np.shape(done))
         if len(lead) != 2 or lead[0] == 0 or lead[1] != context.num_envs:
             raise ValueError(
@@ -183,19 +216,17 @@ class Bonus(Stateful):
             context.observations.pack(next_obs, lead, "next_obs"),
         ]
         bonuses = np.zeros(lead, np.float32)
-        if len(kept):
-            rows = slice(None) if len(kept) == len(ended) else kept
-            obs_rows, action_rows, next_rows = (
-                torch.from_numpy(p[rows]).to(context.device) for p in packed
-            )
-            batch, scores = self.admit(
-                obs_rows, action_rows, next_rows, kept % lead[1], ended[kept], signal
-            )
-            self.learn(batch)
-            bonuses.reshape(-1)[rows] = scores.cpu().numpy()
-        device = _device_of(obs)
-        return bonuses if device is None else torch.from_numpy(bonuses).to(device)
+        if len(kept) == 0:
+            return None, bonuses
+        rows = slice(None) if len(kept) == len(ended) else kept
+        obs, action, next_obs = (torch.from_numpy(part[rows]).to(self.device) for part in packed)
+        batch, scores = self.admit(obs, action, next_obs, kept % lead[1], ended[kept], signal)
+        bonuses.reshape(-1)[rows] = scores.cpu().numpy()
+        return batch, bonuses
 
+    # Learners call the methods from here on, with packed transitions.
+
+    @torch.no_grad()
     def admit(
         self,
         obs: Tensor,
@@ -206,62 +237,62 @@ class Bonus(Stateful):
         difficulty: NDArray | None = None,
         scored: bool = True,
     ) -> tuple[Batch, Tensor]:
-        """Observe packed transitions; return them with their memos, and their scaled bonuses."""
+        """Observe transitions; return them with their memos, and their scaled bonuses."""
         step = _number_steps(self.elapsed, env, done)
-        with torch.no_grad():
-            memo = self.take_in(Arrivals(obs, action, next_obs, env, step, difficulty))
-        batch, self.memo_width = Batch.of(obs, action, next_obs, memo), memo.shape[1]
+        memo = self.take_in(Arrivals(obs, action, next_obs, env, step, difficulty))
+        batch = Batch.of(obs, action, next_obs, memo)
         if not scored:
             return batch, torch.zeros(len(env))
         batch = self.prepare(batch)
-        raw = self._in_slices(self.reward, batch)
-        self.scale.update(raw.cpu().numpy(), env)
-        return batch, raw / self.scale.divisor
+        return batch, self.first_score(batch, env)
 
     def take_in(self, arrivals: Arrivals) -> Tensor:
-        """Update the input statistics, `observe`, and shape what it returns as [batch, k]."""
         self.inputs.update(arrivals.next_obs)
+        return self.memo_of(arrivals)
+
+    def memo_of(self, arrivals: Arrivals) -> Tensor:
+        """`observe`, with its result shaped as [batch, k]."""
         memo, size = self.observe(arrivals), len(arrivals.env)
         memo = torch.zeros(size, 0) if memo is None else torch.as_tensor(memo).reshape(size, -1)
-        return memo.to(self.context.device, torch.float32)
+        self.memo_width = memo.shape[1]
+        return memo.to(self.device, torch.float32)
 
     def prepare(self, batch: Batch) -> Batch:
         """The batch with its frozen features, which hold until the next `admit`."""
-        return batch._replace(frozen=self._in_slices(self.frozen, batch))
+        return batch._replace(frozen=self.in_slices(self.frozen, batch))
+
+    def first_reward(self, batch: Batch, env: NDArray) -> Tensor:
+        """`reward`, as transitions are admitted. This is the second half of observing: override
+        it to keep statistics of the networks' outputs without computing them twice.
+        """
+        return self.in_slices(self.reward, batch)
+
+    def first_score(self, batch: Batch, env: NDArray) -> Tensor:
+        raw = self.first_reward(batch, env)
+        if raw.shape != env.shape:
+            raise ValueError(f"reward returned the shape {tuple(raw.shape)}, not {env.shape}.")
+        self.scale.update(raw.cpu().numpy(), env)
+        return raw / self.scale.divisor
 
     def score(self, batch: Batch) -> Tensor:
         """The scaled bonus of transitions that were admitted earlier."""
-        return self._in_slices(self.reward, batch) / self.scale.divisor
+        return self.in_slices(self.reward, batch) / self.scale.divisor
 
     def learn(self, batch: Batch) -> None:
         """Update on shuffled minibatches of admitted transitions."""
-        if self.optimiser.trained:
-            for _ in range(getattr(self.options, "epochs", 1)):
-                for minibatch in self._minibatches(batch):
-                    self.update(minibatch)
-
-    def restart_episodes(self) -> None:
-        """Call this after resetting environments whose episodes had not ended."""
-        self.elapsed[:] = 0
-
-    def _minibatches(self, batch: Batch) -> Iterator[Batch]:
-        count = round(len(batch.obs) / getattr(self.options, "batch_size", 256))
-        if count <= 1:
-            yield batch
+        if not self.optimiser.trained:
             return
-        order = torch.from_numpy(self.rng.permutation(len(batch.obs))).to(self.context.device)
-        yield from map(batch.select, order.tensor_split(count))
+        options = self.options if isinstance(self.options, LearningOptions) else LearningOptions()
+        n_batches = max(1, round(len(batch.obs) / options.batch_size))
+        n_used = max(n_batches, round(options.fraction * len(batch.obs)))
+        for _ in range(options.epochs):
+            order = torch.from_numpy(self.rng.permutation(len(batch.obs))[:n_used]).to(self.device)
+            for rows in order.tensor_split(n_batches):
+                self.update(batch.select(rows))
 
-    @torch.no_grad()
-    def _in_slices(self, function: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
-        """Slices bound the memory that images and their activations take."""
-        size = max(64, 2**23 // self.context.observations.row_bytes)
-        if len(batch.obs) <= size:
-            return function(batch).float()
-        slices = (
-            batch.select(slice(first, first + size)) for first in range(0, len(batch.obs), size)
-        )
-        return torch.cat([function(piece).float() for piece in slices])
+    def restart_episodes(self, which: NDArray | None = None) -> None:
+        """Call this after resetting environments, or a mask of them, in mid-episode."""
+        self.elapsed[... if which is None else which] = 0
 
     @torch.enable_grad()
     def _gradient_step(self, *tensors: Tensor) -> None:

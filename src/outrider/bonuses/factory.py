@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,36 +10,85 @@ from gymnasium import Space
 
 from outrider.bonuses import BONUSES
 from outrider.bonuses.base import Bonus, Context
-from outrider.core.errors import unknown
-from outrider.core.settings import validated
+from outrider.bonuses.combination import Combination
+from outrider.core.errors import UsageError, import_object, unknown
+from outrider.core.seeding import MAX_SEED
+from outrider.core.settings import MAX_STEPS, bonus_terms, check_range, validated
 from outrider.networks.actions import ActionLayout
-from outrider.networks.device import choose_device
+from outrider.networks.convolutions import has_large_images
+from outrider.networks.device import choose_device, uses_bfloat16
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.state import seeded
 
+BonusLike = str | type[Bonus]
 
-def bonus_class(name: Any) -> type[Bonus]:
-    if name not in BONUSES:
-        raise unknown("bonus", name, BONUSES)
-    return pkgutil.resolve_name(f"outrider.bonuses.{BONUSES[name][0]}")
+
+def bonus_class(name: BonusLike) -> type[Bonus]:
+    if isinstance(name, str) and ":" not in name:
+        if name not in BONUSES:
+            raise unknown("bonus", name, BONUSES)
+        return pkgutil.resolve_name(f"outrider.bonuses.{BONUSES[name][0]}")
+    kind = import_object(name) if isinstance(name, str) else name
+    if not (isinstance(kind, type) and issubclass(kind, Bonus)):
+        raise UsageError(f"The bonus {name!r} is not a subclass of outrider.Bonus.")
+    return kind
+
+
+def _terms(bonus: BonusLike) -> list[list[Any]]:
+    return (bonus_terms(bonus) or [[bonus]]) if isinstance(bonus, str) else [[bonus]]
 
 
 def resolve_options(
-    name: str, given: Mapping[str, Any], suggested: Mapping[str, Any]
+    bonus: BonusLike,
+    layout: ObservationLayout,
+    given: Mapping[str, Any],
+    suggested: Mapping[str, Any],
 ) -> dict[str, Any]:
-    kind = bonus_class(name)
-    suggested = {key: value for key, value in suggested.items() if key in kind.Options.model_fields}
-    return validated(kind.Options, {**suggested, **given}, "bonus option").model_dump(mode="json")
+    """Every option's value. In a combination, `lr` goes to each member that has one and `rnd.lr`
+    to one of them; the result spells them all the second way.
+    """
+    names = [name for term in _terms(bonus) for name in term]
+    resolved: dict[str, Any] = {}
+    accepted: set[str] = set()
+    for name in names:
+        kind, prefix = bonus_class(name), f"{name}." if len(names) > 1 else ""
+        fields = kind.Options.model_fields
+        accepted |= {*fields, *(prefix + field for field in fields)}
+        wanted = {**(kind.on_images if has_large_images(layout) else {}), **suggested, **given}
+        wanted |= {
+            key.removeprefix(prefix): value
+            for key, value in given.items()
+            if key.startswith(prefix)
+        }
+        options = validated(
+            kind.Options, {k: v for k, v in wanted.items() if k in fields}, "bonus option"
+        )
+        resolved |= {prefix + key: value for key, value in options.model_dump(mode="json").items()}
+    for key in given.keys() - accepted:
+        raise unknown("bonus option", key, sorted(accepted))
+    return resolved
 
 
-def build_bonus(name: str, context: Context, options: Mapping[str, Any]) -> Bonus:
-    kind = bonus_class(name)
-    with seeded(context.seed):
-        return kind(context, validated(kind.Options, options, "bonus option"))
+def build_bonus(bonus: BonusLike, context: Context, options: Mapping[str, Any]) -> Bonus:
+    """`options` are resolved."""
+    terms = _terms(bonus)
+    if terms == [terms[0][:1]]:
+        kind = bonus_class(terms[0][0])
+        with seeded(context.seed):
+            return kind(context, kind.Options.model_validate(options))
+
+    def member(name: str, number: int) -> Bonus:
+        own = {
+            k.removeprefix(f"{name}."): v for k, v in options.items() if k.startswith(f"{name}.")
+        }
+        return build_bonus(name, replace(context, seed=context.seed + (number << 32)), own)
+
+    numbers = iter(range(sum(map(len, terms))))
+    return Combination(context, [[member(name, next(numbers)) for name in term] for term in terms])
 
 
 def make_bonus(
-    bonus: str,
+    bonus: BonusLike,
     observation_space: Space,
     action_space: Space,
     num_envs: int = 1,
@@ -47,10 +97,31 @@ def make_bonus(
     normalize: bool | str = True,
     horizon: int = 1000,
     device: str | torch.device = "cpu",
+    precision: str = "auto",
     **options: Any,
 ) -> Bonus:
-    """A bonus for your own training loop; see `Bonus.process`."""
+    """A bonus for your own training loop; see `Bonus.process`.
+
+    `bonus` is a name, a combination such as "rnd*e3b", or a subclass of `Bonus`. The spaces are
+    one environment's. `normalize` divides by the running root mean square; "returns" divides as
+    RND does, and False gives raw values. `horizon` is the episode limit. Other keywords are the
+    bonus's options.
+    """
+    check_range("num_envs", num_envs, 1, 2**16)
+    check_range("seed", seed, 0, MAX_SEED)
+    check_range("horizon", horizon, 1, MAX_STEPS)
     scaling = normalize if isinstance(normalize, str) else "rms" if normalize else "none"
-    layouts = ObservationLayout(observation_space), ActionLayout(action_space)
-    context = Context(*layouts, num_envs, seed, horizon, scaling, choose_device(device))
-    return build_bonus(bonus, context, options)
+    if scaling not in ("none", "rms", "returns"):
+        raise unknown("normalize", scaling, ("rms", "returns", "none"))
+    layout, chosen = ObservationLayout(observation_space), choose_device(device)
+    context = Context(
+        layout,
+        ActionLayout(action_space),
+        int(num_envs),
+        int(seed),
+        int(horizon),
+        scaling,
+        chosen,
+        uses_bfloat16(precision, chosen),
+    )
+    return build_bonus(bonus, context, resolve_options(bonus, layout, options, {}))

@@ -9,12 +9,14 @@ class RND(Bonus):
     """r = mean((f̂(s′) − f(s′))²), where f is frozen and random and f̂ learns to predict it."""
 
     capturable = True
+    on_images = {"features": 512, "hidden": (512, 512)}
 
     def build(self) -> None:
         features, hidden = self.options.features, self.options.hidden
-        # On images, convolutions alone make the target; the predictor has the layers to spare.
-        target_hidden = () if self.inputs.images else hidden
-        self.target = self.network(features, target_hidden, "leaky_relu").requires_grad_(False)
+        super().build()
+        self.target = self.network(features, self.dense_part(hidden), "leaky_relu").requires_grad_(
+            False
+        )
         self.predictor = self.network(features, hidden, "leaky_relu")
 
     def frozen(self, batch: Batch) -> Tensor:

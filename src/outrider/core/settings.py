@@ -5,6 +5,7 @@ field defaults to the behaviour that came before it, and the defaults that users
 improve, are chosen in `outrider.study.defaults`.
 """
 
+import numbers
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -246,3 +247,12 @@ def bonus_terms(bonus: str) -> list[list[str]]:
     if bonus == "none":
         return []
     return [[name.strip() for name in term.split("*")] for term in bonus.split("+")]
+
+
+def check_range(name: str, value: Any, low: float, high: float) -> None:
+    """Refuse an argument outside [low, high]; integer bounds demand an integer."""
+    whole = isinstance(high, int)
+    kinds = numbers.Integral if whole else numbers.Real
+    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= float(value) <= high:
+        kind = "a whole number" if whole else "a number"
+        raise UsageError(f"{name} must be {kind} from {low:,} to {high:,}, not {value!r}.")

@@ -12,8 +12,9 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, unknown
+from outrider.core.settings import check_range
 from outrider.envs import TASKS
-from outrider.envs.mdp import FiniteMDP, check_range
+from outrider.envs.mdp import FiniteMDP
 
 OBSERVATIONS = ("index", "onehot", "xy")
 SYMBOLS = np.array(list(".#GA"))

@@ -11,9 +11,9 @@ from typing import Any
 import gymnasium
 
 from outrider.core.errors import UsageError, import_extra, unknown
+from outrider.core.settings import check_range
 from outrider.envs.atari import Game, make_atari
 from outrider.envs.maze_file import read_maze
-from outrider.envs.mdp import check_range
 
 EnvFactory = Callable[..., gymnasium.Env]
 EnvLike = str | os.PathLike | EnvFactory

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from outrider.core.errors import UsageError
+from outrider.core.settings import check_range
 from outrider.envs.maze_file import parse_maze
-from outrider.envs.mdp import FiniteMDP, Picture, check_range
+from outrider.envs.mdp import FiniteMDP, Picture
 
 # Up, down, left, right.
 DIRECTIONS = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])

@@ -6,8 +6,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.core.errors import UsageError
-
 MAX_STATES = 1_050_000
 
 
@@ -97,12 +95,3 @@ class FiniteMDP:
             onward = np.unique(successors[possible & ~self.terminals[:, frontier]])
             frontier, depth = onward[~acted_in[onward]], depth + 1
         return acted_in, arrived_in
-
-
-def check_range(name: str, value: float, low: float, high: float) -> None:
-    """Refuse a task argument outside [low, high]; integer bounds demand an integer."""
-    whole = isinstance(high, int)
-    kinds = (int, np.integer) if whole else (int, float, np.number)
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:
-        kind = "a whole number" if whole else "a number"
-        raise UsageError(f"{name} must be {kind} from {low:,} to {high:,}, not {value!r}.")

@@ -3,7 +3,8 @@
 import numpy as np
 
 from outrider.core.errors import UsageError
-from outrider.envs.mdp import FiniteMDP, Picture, check_range
+from outrider.core.settings import check_range
+from outrider.envs.mdp import FiniteMDP, Picture
 
 
 def deep_sea(

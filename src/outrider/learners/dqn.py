@@ -63,7 +63,7 @@ class QLearner(nn.Module):
         self.online = QNetwork(blueprint).to(blueprint.device)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.optimiser = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
-        self.update = Graphed(self._update, blueprint.device, blueprint.encoder is None)
+        self.update = Graphed(self._update, blueprint.encoder is None)
 
     def _update(self, obs: Tensor, action: Tensor, next_obs: Tensor, targets: Tensor) -> Tensor:
         """`targets` is R + γⁿ·Q_target(s′, a′) for every a′, shape [batch, actions]."""
@@ -93,9 +93,7 @@ class DQN(Learner):
         )
         self.steps, self.last_copy = 0, 0
         self.random_actions = np.zeros(0, int)
-        self._explorer = Graphed(
-            self.agents[0].online.forward, self.device, blueprint.encoder is None
-        )
+        self._explorer = Graphed(self.agents[0].online.forward, blueprint.encoder is None)
         self._updates = [agent.update for agent in self.agents]
         self.batches: list[tuple[Tensor, ...]] = []
 

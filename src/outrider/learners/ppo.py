@@ -48,7 +48,7 @@ class PPO(Learner):
                 for index, own in enumerate(streams(settings))
             )
         explorer = self.agents[0].network
-        self._sample = Graphed(explorer.act, self.device, blueprint.encoder is None)
+        self._sample = Graphed(explorer.act, blueprint.encoder is None)
         self.memory = explorer.start(settings.num_envs)
         self.noise = explorer.noise((collector.length, settings.num_envs), self.rng)
 

@@ -56,7 +56,7 @@ class PPOAgent(Stateful):
         )
         self.memory = self.network.start(settings.num_envs)
         self.imitation = SelfImitation(blueprint) if imitates else None
-        self._update = Graphed(self._gradient_step, blueprint.device, blueprint.encoder is None)
+        self._update = Graphed(self._gradient_step, blueprint.encoder is None)
 
     @torch.no_grad()
     def review(self, rollout: Rollout) -> Review:

@@ -6,12 +6,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from outrider.networks.layout import ObservationLayout
 from outrider.networks.state import Modules
 
 LARGE_IMAGE = 44
 PATCH = 4
 # By the size of a pixel, a type that holds a row of a patch.
 PATCH_ROW_TYPES = {1: torch.int32, 2: torch.int64, 4: torch.complex128}
+
+
+def has_large_images(layout: ObservationLayout) -> bool:
+    return any(min(part.image_shape[1:]) >= LARGE_IMAGE for part in layout.of_kind("image"))
 
 
 def patches(images: Tensor) -> Tensor:

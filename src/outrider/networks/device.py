@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from outrider.core.errors import UsageError
+from outrider.core.errors import UsageError, unknown
 
 WARMUP_CALLS = 3
 
@@ -27,6 +27,8 @@ def choose_device(name: str | torch.device) -> torch.device:
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
     """Whether networks on images compute in bfloat16. "auto" does where the hardware has it."""
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise unknown("precision", precision, ("auto", "float32", "bfloat16"))
     if precision != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":
@@ -41,25 +43,25 @@ class Graphed:
     returns is overwritten by the next call.
     """
 
-    def __init__(self, function: Callable[..., Any], device: torch.device, enabled: bool = True):
-        self.function, self.device = function, device
-        self.enabled = enabled and device.type == "cuda"
+    def __init__(self, function: Callable[..., Any], enabled: bool = True):
+        self.function, self.enabled = function, enabled
         self._calls: dict[Any, int] = {}
         self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
 
     def __call__(self, *arguments: Tensor) -> Any:
-        if not self.enabled:
+        if not (self.enabled and arguments[0].is_cuda):
             return self.function(*arguments)
+        with torch.cuda.device(arguments[0].device):
+            return self._replay(arguments)
+
+    def _replay(self, arguments: tuple[Tensor, ...]) -> Any:
         shapes = tuple(argument.shape for argument in arguments)
         if shapes not in self._graphs:
             self._calls[shapes] = self._calls.get(shapes, 0) + 1
             if self._calls[shapes] <= WARMUP_CALLS:
                 return self._warm_up(arguments)
             graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
-            with (
-                torch.cuda.device(self.device),
-                torch.cuda.graph(graph),
-            ):  # records the work without doing it
+            with torch.cuda.graph(graph):  # records the work without doing it
                 outputs = self.function(*inputs)
             self._graphs[shapes] = graph, inputs, outputs
         graph, inputs, outputs = self._graphs[shapes]
@@ -70,9 +72,9 @@ class Graphed:
 
     def _warm_up(self, arguments: tuple[Tensor, ...]) -> Any:
         """A real call, on a side stream as capture requires, that lets libraries set up."""
-        side = torch.cuda.Stream(self.device)
-        side.wait_stream(torch.cuda.current_stream(self.device))
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             outputs = self.function(*arguments)
-        torch.cuda.synchronize(self.device)
+        torch.cuda.synchronize()
         return outputs

@@ -36,12 +36,18 @@ class Inputs(nn.Module):
 
     For a policy, pixels are divided by 255. `for_bonus` follows RND instead: every number and
     pixel is standardised, since a frozen random network cannot adapt to its input's scale, and
-    of Atari's four frames only the newest is kept.
+    of Atari's four frames only the newest is kept, unless `whole_stack`.
     """
 
     code_offsets: Tensor
 
-    def __init__(self, layout: ObservationLayout, for_bonus: bool = False, bfloat16: bool = False):
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        bfloat16: bool = False,
+        for_bonus: bool = False,
+        whole_stack: bool = False,
+    ):
         super().__init__()
         self.layout, self.for_bonus, self.half_precision = layout, for_bonus, bfloat16
         self.numbers, self.codes, self.images = map(layout.of_kind, ("numbers", "codes", "image"))
@@ -56,39 +62,47 @@ class Inputs(nn.Module):
         self.number_moments = None if exempt.all() else RunningMoments(self.n_numbers, exempt)
 
         self.image_shapes = [
-            (1, 84, 84) if for_bonus and part.image_shape == ATARI_STACK else part.image_shape
+            (1, 84, 84)
+            if for_bonus and not whole_stack and part.image_shape == ATARI_STACK
+            else part.image_shape
             for part in self.images
         ]
         self.pixel_moments: Modules[RunningMoments] = Modules(
             RunningMoments(int(np.prod(shape))) for shape in self.image_shapes if for_bonus
         )
 
-    def _numbers(self, rows: Tensor) -> Tensor:
+    def raw_numbers(self, rows: Tensor) -> Tensor:
         return join([self.layout.read(rows, part) for part in self.numbers])
 
-    def _pixels(self, rows: Tensor, index: int) -> Tensor:
+    def code_rows(self, rows: Tensor) -> Tensor:
+        return (
+            join([self.layout.read(rows, part) for part in self.codes])
+            .int()
+            .add_(self.code_offsets)
+        )
+
+    def raw_pixels(self, rows: Tensor, index: int) -> Tensor:
         channels, height, width = self.image_shapes[index]
         return self.layout.read(rows, self.images[index])[:, -channels * height * width :]
 
     def update(self, rows: Tensor) -> None:
         """Add observations to the running statistics."""
         if self.number_moments:
-            self.number_moments.update(self._numbers(rows))
+            self.number_moments.update(self.raw_numbers(rows))
         for index, moments in enumerate(self.pixel_moments):
             # In slices that stay in the cache as floats.
-            for piece in self._pixels(rows, index).split(256):
+            for piece in self.raw_pixels(rows, index).split(256):
                 moments.update(piece)
 
     def forward(self, rows: Tensor) -> Features:
         features = Features(rows, [], [], [])
         if self.numbers:
-            numbers, moments = self._numbers(rows), self.number_moments
+            numbers, moments = self.raw_numbers(rows), self.number_moments
             features.numbers.append(moments.forward(numbers) if moments else numbers)
         if self.codes:
-            codes = join([self.layout.read(rows, part) for part in self.codes])
-            features.codes.append(codes.int().add_(self.code_offsets))
+            features.codes.append(self.code_rows(rows))
         for index, shape in enumerate(self.image_shapes):
-            pixels = self._pixels(rows, index)
+            pixels = self.raw_pixels(rows, index)
             if self.for_bonus:
                 pixels = self.pixel_moments[index](pixels)
             features.images.append(pixels.unflatten(1, shape))

@@ -23,6 +23,8 @@ from outrider.core.jit import entry
 MINIGRID_CODES = (11, 6, 4)
 MAX_CATEGORIES = 2**17
 MAX_ROW_BYTES = 2**24
+# Larger numbers would overflow a float32 variance.
+MAX_MAGNITUDE = 1e15
 BYTE, FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
 TINY_IMAGE = " Its shape marks it as MiniGrid's symbols; declare pixels this small as floats."
 
@@ -167,9 +169,9 @@ class ObservationLayout:
             if part.first is not None:
                 values = values - part.first
             if values.dtype.kind == "f":
+                if not float(np.abs(values).max()) < MAX_MAGNITUDE:  # NaN fails this too
+                    raise ValueError(f"{part.label(name)} contains NaN or infinity (beyond ±1e15).")
                 values = values.astype(np.float32, copy=False)
-                if not np.isfinite(values).all():
-                    raise ValueError(f"{part.label(name)} contains NaN or infinity.")
             if part.kind == "codes" and not _are_codes(values, part.counts):
                 hint = TINY_IMAGE if isinstance(part.space, spaces.Box) else ""
                 raise ValueError(f"{part.label(name)} has a value outside its space.{hint}")

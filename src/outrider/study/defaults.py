@@ -48,11 +48,9 @@ def steps(task: Task, learner: str) -> int:
 
 
 def has_large_images(space: Space) -> bool:
-    from outrider.networks.convolutions import LARGE_IMAGE
-    from outrider.networks.layout import ObservationLayout
+    from outrider.networks import convolutions, layout
 
-    images = ObservationLayout(space).of_kind("image")
-    return any(min(part.image_shape[1:]) >= LARGE_IMAGE for part in images)
+    return convolutions.has_large_images(layout.ObservationLayout(space))
 
 
 def threads(task: Task, learner: str, cores: int) -> int:
@@ -77,8 +75,6 @@ def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str)
             if images
             else {"eval_episodes": 8, "final_episodes": 32}
         )
-    if images:
-        chosen["bonus_options"] = {"features": 512, "hidden": (512, 512)}
     return chosen | (_ppo(task, images) if learner == "ppo" else _dqn(images))
 
 

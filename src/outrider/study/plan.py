@@ -11,8 +11,7 @@ from pydantic import Field
 
 from outrider.core.errors import UsageError
 from outrider.core.seeding import MAX_SEED
-from outrider.core.settings import Checked, validated
-from outrider.envs.mdp import check_range
+from outrider.core.settings import Checked, check_range, validated
 from outrider.study.presentation import Presentation
 from outrider.study.resolve import Config, Inspected, resolve
 

@@ -134,9 +134,6 @@ def _dance_atari() -> dict[str, Any]:
         "sequence_length": 128,
         "sil": False,
         "bonus_options": {
-            "features": 512,
-            "hidden": (512, 512),
-            "lr": 1e-4,
             "batch_size": 1024,
             "epochs": 4,
         },

@@ -9,10 +9,17 @@ import psutil
 from gymnasium import spaces
 
 from outrider.core.errors import UsageError, import_object, unknown
-from outrider.core.settings import LEARNERS, MAX_STEPS, DeepSettings, Settings, settable, validated
+from outrider.core.settings import (
+    LEARNERS,
+    MAX_STEPS,
+    DeepSettings,
+    Settings,
+    check_range,
+    settable,
+    validated,
+)
 from outrider.envs.backends import check_backend
 from outrider.envs.make import EnvLike, EnvSource
-from outrider.envs.mdp import check_range
 from outrider.envs.task import Task, inspect_task
 from outrider.study import catalogue, defaults, presets
 from outrider.study.fingerprint import env_fingerprint, fingerprint, plain_arguments
@@ -81,7 +88,9 @@ def resolve(
     if bonus == "none":
         values["beta"] = 0.0
     if not catalogue.is_tabular(learner):
-        values |= _bonus_and_code(bonus, user_code, bonus_options, values.get("bonus_options", {}))
+        values |= _bonus_and_code(
+            bonus, task, user_code, bonus_options, values.get("bonus_options", {})
+        )
     settings = validated(model, values, "setting")
 
     stated = given.keys() | (from_preset.keys() & {"eval_every"})
@@ -106,15 +115,27 @@ def _name_of(code: Any) -> str:
 
 
 def _bonus_and_code(
-    bonus: str, user_code: dict[str, Any], given: Mapping[str, Any], suggested: Mapping[str, Any]
+    bonus: str,
+    task: Task,
+    user_code: dict[str, Any],
+    given: Mapping[str, Any],
+    suggested: Mapping[str, Any],
 ) -> dict[str, Any]:
     from outrider.bonuses.factory import resolve_options
+    from outrider.networks.layout import ObservationLayout
 
     own = [*user_code.values()]
     if "bonus" not in user_code:
         own += [import_object(name) for name in catalogue.factors(bonus) if ":" in name]
     options = (
-        {} if bonus == "none" else resolve_options(user_code.get("bonus", bonus), given, suggested)
+        {}
+        if bonus == "none"
+        else resolve_options(
+            user_code.get("bonus", bonus),
+            ObservationLayout(task.observation_space),
+            given,
+            suggested,
+        )
     )
     return {"bonus_options": options, "agent_code": fingerprint(*own) if own else None}
 

@@ -1,0 +1,50 @@
+"""Counting hashes of an autoencoder's binary code (Tang et al., 2017)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from outrider.bonuses.base import Batch
+from outrider.bonuses.options import LearningOptions
+from outrider.bonuses.parts.flat import Flat
+from outrider.bonuses.simhash import SimHash
+from outrider.core.settings import Weight
+from outrider.networks.encoder import MLP
+
+NOISE = 0.3
+
+
+def undecidedness(code: Tensor) -> Tensor:
+    """0 for a binary code, and 0.25 for one that is all halves."""
+    return torch.minimum(code.square(), (1 - code).square()).mean()
+
+
+class AESimHash(SimHash):
+    """SimHash of round(b(s′)), where b is the sigmoid bottleneck of an autoencoder."""
+
+    class Options(SimHash.Options, LearningOptions):
+        binary_weight: Weight = 10.0
+        """Weight of the penalty that pushes the code to 0 or 1."""
+
+    def build(self) -> None:
+        options, self.flat = self.options, Flat(self.inputs)
+        self.encoder = self.network(options.features, self.dense_part(options.hidden))
+        self.decoder = MLP([options.features, *options.hidden[-1:], self.flat.width], last_gain=0.1)
+        self.build_hash(options.features, shifted=False)
+
+    def code(self, rows: Tensor) -> Tensor:
+        return self.encoder(self.inputs(rows)).sigmoid()
+
+    def describe(self, rows: Tensor) -> Tensor:
+        return self.code(rows).round() - 0.5
+
+    def loss(self, batch: Batch) -> Tensor:
+        code = self.code(batch.next_obs)
+        # With noise, only codes that lie far apart can be decoded differently.
+        noise = torch.from_numpy(self.rng.uniform(-NOISE, NOISE, code.shape)).to(code)
+        # A Bernoulli likelihood of the squashed input serves every kind of observation.
+        wanted = (3 * self.flat(batch.next_obs)).sigmoid()
+        reconstruction = functional.binary_cross_entropy_with_logits(
+            self.decoder(code + noise), wanted
+        )
+        return reconstruction + self.options.binary_weight * undecidedness(code)

@@ -1,0 +1,53 @@
+"""Exploration by disagreement (Pathak et al., 2019)."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.options import ModelOptions
+from outrider.bonuses.parts.dynamics import ForwardModel
+from outrider.networks.state import Modules
+
+KEEP_PROBABILITY = 0.8
+
+
+class Disagreement(Bonus):
+    """r = the variance among forward models F_i(φ(s), a), averaged over frozen random features."""
+
+    class Options(ModelOptions):
+        models: Annotated[int, Field(ge=2, le=100)] = 5
+        """Size of the ensemble."""
+
+    def build(self) -> None:
+        options = self.options
+        self.encoder = self.network(
+            options.features, self.dense_part(options.hidden)
+        ).requires_grad_(False)
+        self.models: Modules[ForwardModel] = Modules(
+            ForwardModel(self) for _ in range(options.models)
+        )
+
+    def frozen(self, batch: Batch) -> Tensor:
+        """φ(s) and φ(s′), side by side."""
+        return torch.cat(
+            [self.encoder(self.inputs(rows)) for rows in (batch.obs, batch.next_obs)], dim=1
+        )
+
+    def reward(self, batch: Batch) -> Tensor:
+        before, _ = self.frozen_of(batch).chunk(2, dim=1)
+        predictions = torch.stack([model(before, batch.action) for model in self.models])
+        return predictions.sub_(predictions.mean(dim=0)).square_().mean(dim=(0, 2))
+
+    def loss(self, batch: Batch) -> Tensor:
+        features, size, losses = self.frozen_of(batch), len(batch.obs), []
+        for model in self.models:
+            # Each sees its own share of the data, or they would all learn the same function.
+            own = torch.from_numpy(self.rng.permutation(size)[: round(KEEP_PROBABILITY * size)]).to(
+                self.device
+            )
+            before, after = features.index_select(0, own).chunk(2, dim=1)
+            losses.append(torch.nn.functional.mse_loss(model(before, batch.action[own]), after))
+        return torch.stack(losses).sum()

@@ -1,0 +1,84 @@
+"""Exploration with exemplar models, amortised (Fu et al., 2017)."""
+
+import math
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from outrider.bonuses.base import Arrivals, Batch, Bonus
+from outrider.bonuses.options import LearningOptions
+from outrider.bonuses.parts.reservoir import Reservoir
+from outrider.core.settings import Count, Weight, Width
+from outrider.networks.encoder import MLP
+
+# d is clipped to [1e-5, 1 − 1e-5].
+MAX_LOGIT = math.log(1e5)
+MAX_MEMORY_BYTES = 2**27
+MEDIAN_RATE = 0.1
+
+
+class EX2(Bonus):
+    """D(x, y) learns to tell y = x from y drawn from the past. At its best d = D(s, s) equals
+    1/(1 + p(s)), so r = −log p(s′) = log(d/(1 − d)), less its running median.
+    """
+
+    class Options(LearningOptions):
+        features: Width = 16
+        """Size of each Gaussian latent."""
+        kl_weight: Weight = 0.01
+        """Weight of the latents' divergence from N(0, I), which smooths the density."""
+        capacity: Count = 50_000
+        """Past states remembered: an even sample, of at most 128 MB."""
+
+    def build(self) -> None:
+        options, layout = self.options, self.context.observations
+        self.exemplar, self.candidate = (
+            self.network(2 * options.features, self.dense_part(options.hidden)) for _ in range(2)
+        )
+        self.discriminator = MLP([2 * options.features, 128, 128, 1], last_gain=0.1)
+        capacity = min(options.capacity, MAX_MEMORY_BYTES // layout.row_bytes)
+        self.past = Reservoir(capacity, torch.from_numpy(layout.blank()))
+        self.median, self.rated = 0.0, 0
+
+    def observe(self, arrivals: Arrivals) -> None:
+        self.past.add(arrivals.next_obs, self.rng)
+
+    def rarity(self, batch: Batch) -> Tensor:
+        """−log p(s′), from the latents' means."""
+        features = self.inputs(batch.next_obs)
+        means = [
+            encoder(features).chunk(2, dim=1)[0] for encoder in (self.exemplar, self.candidate)
+        ]
+        return self.discriminator(torch.cat(means, dim=1))[:, 0].clamp(-MAX_LOGIT, MAX_LOGIT)
+
+    def first_reward(self, batch: Batch, env: NDArray) -> Tensor:
+        # The paper subtracts each batch's own median, which would leave nothing of a batch of one.
+        rarity, self.rated = self.in_slices(self.rarity, batch), self.rated + 1
+        rate = max(1 / self.rated, 1 - (1 - MEDIAN_RATE) ** (len(rarity) / 64))
+        self.median += rate * (float(rarity.median()) - self.median)
+        return rarity - self.median
+
+    def reward(self, batch: Batch) -> Tensor:
+        return self.rarity(batch) - self.median
+
+    def _sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """A latent, and its distribution's KL divergence from N(0, I)."""
+        mean, log_std = outputs.chunk(2, dim=1)
+        log_std = log_std.clamp(-8, 4) - 2  # little noise at first, or nothing could be told apart
+        noise = torch.from_numpy(self.rng.standard_normal(mean.shape, "f4")).to(mean)
+        divergence = (0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std).mean()
+        return mean + log_std.exp() * noise, divergence
+
+    def loss(self, batch: Batch) -> Tensor:
+        size = len(batch.next_obs)
+        others = torch.cat([batch.next_obs, self.past.sample(size, self.rng)])
+        exemplars, exemplar_kl = self._sample(
+            self.exemplar(self.inputs(batch.next_obs)).repeat(2, 1)
+        )
+        candidates, candidate_kl = self._sample(self.candidate(self.inputs(others)))
+        logits = self.discriminator(torch.cat([exemplars, candidates], dim=1))[:, 0]
+        is_itself = (torch.arange(2 * size, device=logits.device) < size).float()
+        mistakes = functional.binary_cross_entropy_with_logits(logits, is_itself)
+        return mistakes + self.options.kl_weight * (exemplar_kl + candidate_kl)

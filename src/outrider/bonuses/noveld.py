@@ -1,0 +1,26 @@
+"""NovelD (Zhang et al., 2021)."""
+
+from torch import Tensor
+
+from outrider.bonuses.base import Batch
+from outrider.bonuses.novelty import EpisodicallyCounted
+from outrider.bonuses.options import GridOptions, LearningOptions
+from outrider.bonuses.rnd import RND
+from outrider.core.settings import Fraction
+
+
+class NovelD(EpisodicallyCounted, RND):
+    """r = max(n(s′) − α·n(s), 0)·1[N_ep(s′) = 1], with RND's novelty n = ‖f̂ − f‖."""
+
+    class Options(LearningOptions, GridOptions):
+        alpha: Fraction = 0.5
+        """How much of the previous state's novelty is subtracted."""
+
+    def reward(self, batch: Batch) -> Tensor:
+        features = self.inputs(batch.obs)
+        before = (self.predictor(features) - self.target(features)).norm(dim=1)
+        rise = self.error(batch).norm(dim=1) - self.options.alpha * before
+        return rise.clamp(min=0) * (batch.memo[:, 0] == 1)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self.error(batch).norm(dim=1).mean()

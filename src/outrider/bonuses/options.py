@@ -1,0 +1,45 @@
+"""Options that several bonuses share. Users set them as `bonus_NAME`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from outrider.core.settings import Checked, Count, Rate, Width
+
+
+class Options(Checked):
+    whole_stack: bool = False
+    """Whether the bonus sees all four Atari frames, instead of the newest."""
+
+
+class NetworkOptions(Options):
+    features: Width = 128
+    """Outputs of the bonus's networks."""
+    hidden: tuple[Width, ...] = Field((128, 128), max_length=16)
+    """Widths of their hidden layers."""
+
+
+class LearningOptions(NetworkOptions):
+    lr: Rate = 1e-4
+    """Adam's learning rate."""
+    batch_size: Count = 256
+    """Transitions in each gradient step."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 1
+    """Passes over each batch of new transitions."""
+    fraction: Rate = 1.0
+    """The share of them that each pass uses."""
+
+
+class ModelOptions(LearningOptions):
+    model_width: Width = 256
+    """The hidden layer of the forward and inverse models."""
+
+
+class GridOptions(Options):
+    cells: Annotated[int, Field(ge=2, le=2**30)] = 4096
+    """About how many cells real-valued observations are rounded to, for counting."""
+
+
+class TableOptions(Options):
+    capacity: Annotated[int, Field(ge=16, le=2**30)] = 2**20
+    """States that can be counted before rare ones are forgotten."""

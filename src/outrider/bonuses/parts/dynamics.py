@@ -1,0 +1,51 @@
+"""Features learned by guessing the action between two states, and a model of what comes next."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from outrider.networks.encoder import MLP
+
+if TYPE_CHECKING:
+    from outrider.bonuses.base import Batch, Bonus
+
+
+class Embedding(nn.Module):
+    """φ, with the inverse model that trains it to keep only what the agent can affect."""
+
+    def __init__(self, bonus: "Bonus"):
+        super().__init__()
+        options, self.actions, self.inputs = bonus.options, bonus.context.actions, bonus.inputs
+        self.encoder = bonus.network(options.features, bonus.dense_part(options.hidden))
+        self.inverse = MLP(
+            [2 * options.features, options.model_width, self.actions.n_features], last_gain=0.1
+        )
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.encoder(self.inputs(rows))
+
+    def both(self, batch: "Batch") -> tuple[Tensor, ...]:
+        """φ(s) and φ(s′), in one pass."""
+        return self(torch.cat([batch.obs, batch.next_obs])).chunk(2)
+
+    def inverse_loss(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:
+        guess = self.inverse(torch.cat([before, after], dim=1))
+        if not self.actions.choices:
+            return functional.mse_loss(guess, self.actions.features(action))
+        each = zip(guess.split(self.actions.choices, dim=1), action.unbind(dim=1), strict=True)
+        return torch.stack([functional.cross_entropy(*pair) for pair in each]).sum()
+
+
+class ForwardModel(nn.Module):
+    """F(φ(s), a), which predicts φ(s′)."""
+
+    def __init__(self, bonus: "Bonus"):
+        super().__init__()
+        options, self.actions = bonus.options, bonus.context.actions
+        widths = [options.features + self.actions.n_features, options.model_width, options.features]
+        self.layers = MLP(widths, last_gain=1.0)
+
+    def forward(self, before: Tensor, action: Tensor) -> Tensor:
+        return self.layers(torch.cat([before, self.actions.features(action)], dim=1))

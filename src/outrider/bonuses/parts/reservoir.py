@@ -1,0 +1,35 @@
+"""A memory of fixed size that holds an even sample of everything added to it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.networks.state import Stateful
+
+
+class Reservoir(Stateful):
+    items: Tensor
+
+    def __init__(self, capacity: int, example: Tensor):
+        super().__init__()
+        self.register_buffer("items", example.new_zeros(capacity, *example.shape))
+        self.seen = 0
+
+    @property
+    def contents(self) -> Tensor:
+        return self.items[: self.seen]
+
+    def add(self, batch: Tensor, rng: np.random.Generator) -> None:
+        """The n-th item takes a random slot with probability capacity/n."""
+        numbers = np.arange(self.seen, self.seen + len(batch))
+        slots = np.where(numbers < len(self.items), numbers, rng.integers(numbers + 1))
+        # Where two want one slot, the later wins, as it would one at a time.
+        slots, rows = np.unique(slots[::-1], return_index=True)
+        kept = slots < len(self.items)
+        self.items[torch.from_numpy(slots[kept])] = batch[
+            torch.from_numpy(len(batch) - 1 - rows[kept])
+        ]
+        self.seen += len(batch)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        return self.items[torch.from_numpy(rng.integers(len(self.contents), size=count))]

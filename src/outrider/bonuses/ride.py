@@ -1,0 +1,34 @@
+"""Rewarding impact-driven exploration (Raileanu and Rocktäschel, 2020)."""
+
+from torch import Tensor
+
+from outrider.bonuses.base import Batch
+from outrider.bonuses.novelty import EpisodicallyCounted
+from outrider.bonuses.options import GridOptions, ModelOptions
+from outrider.bonuses.parts.dynamics import Embedding, ForwardModel
+
+FORWARD_WEIGHT, INVERSE_WEIGHT = 10.0, 0.1
+
+
+class RIDE(EpisodicallyCounted):
+    """r = ‖φ(s′) − φ(s)‖ / √N_ep(s′)."""
+
+    capturable = True
+
+    class Options(ModelOptions, GridOptions):
+        pass
+
+    def build(self) -> None:
+        super().build()
+        self.embedding, self.model = Embedding(self), ForwardModel(self)
+
+    def reward(self, batch: Batch) -> Tensor:
+        before, after = self.embedding.both(batch)
+        return (after - before).norm(dim=1) / batch.memo[:, 0].sqrt()
+
+    def loss(self, batch: Batch) -> Tensor:
+        before, after = self.embedding.both(batch)
+        forward = (self.model(before, batch.action) - after).norm(dim=1).mean()
+        return FORWARD_WEIGHT * forward + INVERSE_WEIGHT * self.embedding.inverse_loss(
+            before, after, batch.action
+        )

@@ -1,0 +1,1 @@
+"""Bonuses inside other libraries' training loops."""
