@@ -1,9 +1,13 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
 import outrider
+
+# Tests run side by side, and threads that wait for a busy core only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -170,7 +170,6 @@ class Bonus(Stateful):
             return function(inputs).float()
         return torch.cat([function(piece).float() for piece in inputs.split(size)])
 
-    @torch.inference_mode(False)  # it learns, even where the caller's loop is only acting
     def process(
         self,
         obs: Any,
@@ -191,6 +190,7 @@ class Bonus(Stateful):
         device = _device_of(obs)
         return bonuses if device is None else torch.from_numpy(bonuses).to(device)
 
+    @torch.inference_mode(False)
     def ingest(
         self,
         obs: Any,
@@ -278,6 +278,7 @@ class Bonus(Stateful):
         """The scaled bonus of transitions that were admitted earlier."""
         return self.in_slices(self.reward, batch) / self.scale.divisor
 
+    @torch.inference_mode(False)  # it learns, even where the caller's loop is only acting
     def learn(self, batch: Batch) -> None:
         """Update on shuffled minibatches of admitted transitions."""
         if not self.optimiser.trained:

@@ -123,18 +123,18 @@ def _episodes(trial: _Trial) -> str | None:
     assert batch is not None
 
     def memos(*stretches: tuple[int, int, int]) -> list[torch.Tensor]:
-        """Each stretch is an environment, a first step number, and a first row."""
+        """Each stretch is an environment, a first step number, and a number of rows."""
         bonus, found = copy.deepcopy(original), []
-        for env, first_step, first_row in stretches:
-            rows, steps = batch.select(slice(first_row, first_row + LENGTH)), np.arange(LENGTH)
+        for env, first_step, size in stretches:
+            rows, steps = batch.select(slice(-size, None)), np.arange(size)
             found.append(
                 bonus.memo_of(Arrivals(*rows[:3], 0 * steps + env, first_step + steps, None))
             )
         return found
 
-    first, again = memos((0, 1, 0), (0, 1, 0))
-    _, continued = memos((0, 1, 0), (0, 1 + LENGTH, 0))
-    *_, interrupted = memos((0, 1, 0), (1, 1, LENGTH), (0, 1 + LENGTH, 0))
+    first, again = memos((0, 1, LENGTH), (0, 1, LENGTH))
+    _, continued = memos((0, 1, LENGTH), (0, 1 + LENGTH, LENGTH))
+    *_, interrupted = memos((0, 1, LENGTH), (1, 1, 2), (0, 1 + LENGTH, LENGTH))
     if original.lifelong_memo:
         return None
     if not torch.equal(first, again) and torch.equal(again, continued):

@@ -69,6 +69,7 @@ def resolve_options(
     return resolved
 
 
+@torch.inference_mode(False)
 def build_bonus(bonus: BonusLike, context: Context, options: Mapping[str, Any]) -> Bonus:
     """`options` are resolved."""
     terms = _terms(bonus)

@@ -1,6 +1,7 @@
 """Random network distillation (Burda et al., 2019)."""
 
 from torch import Tensor
+from torch.nn import functional
 
 from outrider.bonuses.base import Batch, Bonus
 
@@ -30,4 +31,6 @@ class RND(Bonus):
         return self.error(batch).square().mean(dim=1)
 
     def loss(self, batch: Batch) -> Tensor:
-        return self.error(batch).square().mean()
+        return functional.mse_loss(
+            self.predictor(self.inputs(batch.next_obs)), self.frozen_of(batch)
+        )

@@ -118,7 +118,7 @@ class DeepSettings(Settings):
     encoder: str | None = None
     """Your own encoder, as module:name. Called with the observation space, it returns a module."""
     precision: Literal["auto", "float32", "bfloat16"] = "float32"
-    """Of networks on images: float32, bfloat16, or auto for bfloat16 where the hardware has it."""
+    """Of image networks and dynamics models: float32, bfloat16, or auto by the hardware."""
     backend: Literal["gymnasium", "processes", "ale", "envpool"] = "gymnasium"
     """What steps the environments: gymnasium, processes (one each), ale or envpool."""
     clip_rewards: bool = False

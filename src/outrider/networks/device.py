@@ -26,7 +26,7 @@ def choose_device(name: str | torch.device) -> torch.device:
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    """Whether networks on images compute in bfloat16. "auto" does where the hardware has it."""
+    """Whether the large networks compute in bfloat16. "auto" does where the hardware has it."""
     if precision not in ("auto", "float32", "bfloat16"):
         raise unknown("precision", precision, ("auto", "float32", "bfloat16"))
     if precision != "auto":

@@ -31,6 +31,11 @@ def dense(n_in: int, n_out: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return layer
 
 
+def in_bfloat16(device: torch.device) -> torch.autocast:
+    # Cached casts would go stale after an optimiser step, and cannot be captured in a graph.
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+
+
 class MLP(nn.Module):
     """Dense layers from widths[0] to widths[-1], with the activation between them."""
 
@@ -76,12 +81,7 @@ class Encoder(nn.Module):
 
     def forward(self, features: Features) -> Tensor:
         stacks, first, first_on_codes, rest = self._parts
-        # Cached casts would go stale after an optimiser step, and cannot be captured in a graph.
-        with (
-            torch.autocast(features.images[0].device.type, torch.bfloat16, cache_enabled=False)
-            if self.half_precision
-            else nullcontext()
-        ):
+        with in_bfloat16(features.rows.device) if self.half_precision else nullcontext():
             pieces = features.numbers + [
                 s(image) for s, image in zip(stacks, features.images, strict=True)
             ]

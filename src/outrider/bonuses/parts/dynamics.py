@@ -1,15 +1,28 @@
 """Features learned by guessing the action between two states, and a model of what comes next."""
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.networks.encoder import MLP
+from outrider.networks.encoder import MLP, in_bfloat16
 
 if TYPE_CHECKING:
     from outrider.bonuses.base import Batch, Bonus
+
+
+class Model(MLP):
+    """One wide hidden layer, which is most of these bonuses' work on vectors."""
+
+    def __init__(self, bonus: "Bonus", n_in: int, n_out: int, last_gain: float):
+        super().__init__([n_in, bonus.options.model_width, n_out], last_gain=last_gain)
+        self.half_precision = bonus.context.bfloat16
+
+    def forward(self, values: Tensor) -> Tensor:
+        with in_bfloat16(values.device) if self.half_precision else nullcontext():
+            return super().forward(values).float()
 
 
 class Embedding(nn.Module):
@@ -19,9 +32,7 @@ class Embedding(nn.Module):
         super().__init__()
         options, self.actions, self.inputs = bonus.options, bonus.context.actions, bonus.inputs
         self.encoder = bonus.network(options.features, bonus.dense_part(options.hidden))
-        self.inverse = MLP(
-            [2 * options.features, options.model_width, self.actions.n_features], last_gain=0.1
-        )
+        self.inverse = Model(bonus, 2 * options.features, self.actions.n_features, last_gain=0.1)
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.encoder(self.inputs(rows))
@@ -44,8 +55,9 @@ class ForwardModel(nn.Module):
     def __init__(self, bonus: "Bonus"):
         super().__init__()
         options, self.actions = bonus.options, bonus.context.actions
-        widths = [options.features + self.actions.n_features, options.model_width, options.features]
-        self.layers = MLP(widths, last_gain=1.0)
+        self.layers = Model(
+            bonus, options.features + self.actions.n_features, options.features, last_gain=1.0
+        )
 
     def forward(self, before: Tensor, action: Tensor) -> Tensor:
         return self.layers(torch.cat([before, self.actions.features(action)], dim=1))

@@ -1,0 +1,139 @@
+"""Each bonus beside RLeXplore's: seconds to watch, score and learn from one rollout.
+
+Networks, batch sizes and update counts are equal. Needs: pip install rllte-core
+Run it on an idle machine: python benchmarks/bonuses.py
+"""
+
+import statistics
+import time
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from rllte.xplore import reward as rllte
+
+import outrider
+
+LENGTH, ACTIONS = 128, spaces.Discrete(6)
+INPUTS = {
+    "vectors": (spaces.Box(-1, 1, (16,)), 16),
+    "Atari": (spaces.Box(0, 255, (4, 84, 84), np.uint8), 4),
+}
+PEERS = {
+    "rnd": rllte.RND,
+    "icm": rllte.ICM,
+    "disagreement": rllte.Disagreement,
+    "e3b": rllte.E3B,
+    "ride": rllte.RIDE,
+    "ngu": rllte.NGU,
+    "ngu-episodic": rllte.PseudoCounts,
+    "re3": rllte.RE3,
+}
+
+
+class Noise(gymnasium.Env):
+    """RLeXplore steps an environment as it is built."""
+
+    action_space = ACTIONS
+
+    def __init__(self, space):
+        self.observation_space = space
+
+    def reset(self, **_):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+class AsTensors(gymnasium.vector.VectorWrapper):
+    observation_space = property(lambda self: self.env.single_observation_space)
+    action_space = property(lambda self: self.env.single_action_space)
+
+    def reset(self, **_):
+        return torch.as_tensor(self.env.reset()[0]), {}
+
+    def step(self, actions):
+        return (*map(torch.as_tensor, self.env.step(np.asarray(actions))[:4]), {})
+
+
+def equal_options(name, images, num_envs):
+    """RLeXplore's defaults, in our terms."""
+    options = {
+        "features": 32 if "ngu" in name else 128,
+        "hidden": () if images else (256,),
+        "whole_stack": True,
+    }
+    options |= {"disagreement": {"models": 4}, "re3": {"neighbours": 5, "capacity": 1000}}.get(
+        name, {}
+    )
+    return options
+
+
+def seconds(step, repeats):
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def convolution_seconds(step):
+    with torch.profiler.profile() as profile:
+        step()
+    return sum(e.self_cpu_time_total for e in profile.key_averages() if "conv" in e.key) / 1e6
+
+
+def compare(name, space, num_envs):
+    images, rng = space.dtype == np.uint8, np.random.default_rng(0)
+    frames = rng.uniform(space.low, space.high, (LENGTH + 1, num_envs, *space.shape)).astype(
+        space.dtype
+    )
+    action = torch.tensor(rng.integers(6, size=(LENGTH, num_envs)))
+    done, obs, next_obs = (
+        torch.zeros(LENGTH, num_envs),
+        torch.tensor(frames[:-1]),
+        torch.tensor(frames[1:]),
+    )
+    done[-1] = 1
+    repeats = 5 if images else 25
+
+    def ours(precision):
+        options = equal_options(name, images, num_envs)
+        bonus = outrider.make_bonus(name, space, ACTIONS, num_envs, precision=precision, **options)
+        return lambda: bonus.process(obs, action, next_obs, done)
+
+    # Its rollout storage holds floats, so that is what its bonuses are given.
+    samples = {
+        "observations": obs.float(),
+        "actions": action,
+        "rewards": done * 0,
+        "terminateds": done,
+    }
+    samples |= {"truncateds": done * 0, "next_observations": next_obs.float()}
+
+    def theirs():
+        for t in range(LENGTH):
+            peer.watch(**{key: values[t] for key, values in samples.items()})
+        peer.compute(samples, sync=True)
+
+    own, own_float32 = (seconds(ours(precision), repeats) for precision in ("auto", "float32"))
+    try:
+        peer = PEERS[name](
+            AsTensors(gymnasium.vector.SyncVectorEnv([lambda: Noise(space)] * num_envs))
+        )
+        other = seconds(theirs, repeats)
+    except Exception as error:  # the peer's own fault is a result too
+        return f"{own:.4f} s; RLeXplore fails: {type(error).__name__}: {error}"
+    line = f"{own:.4f} s against {other:.4f} s, {other / own:.1f}x ({other / own_float32:.1f}x in float32)"
+    if images:
+        line += f"; convolutions {convolution_seconds(ours('auto')):.3f} s against {convolution_seconds(theirs):.3f} s"
+    return line
+
+
+if __name__ == "__main__":
+    for title, (space, num_envs) in INPUTS.items():
+        for name in PEERS:
+            print(f"{title}, {name}: {compare(name, space, num_envs)}", flush=True)

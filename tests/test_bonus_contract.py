@@ -1,0 +1,249 @@
+"""What holds for every bonus."""
+
+import copy
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+from helpers import stored
+from toy_envs import ACTIONS, OBSERVATIONS, Counter, Echo
+
+import outrider
+from outrider.bonuses import BONUSES
+
+NAMES = [*BONUSES, "rnd+e3b", "dance*first-visit"]
+VECTOR, CHOICE = spaces.Box(-1, 1, (4,)), spaces.Discrete(5)
+
+
+def rollout(seed=0, length=7, num_envs=3, observations=VECTOR, actions=CHOICE):
+    drawn = []
+    for index, space in enumerate((observations, actions, observations)):
+        batched = batch_space(batch_space(space, num_envs), length)
+        batched.seed(3 * seed + index)
+        drawn.append(batched.sample())
+    return [*drawn, np.random.default_rng(seed).random((length, num_envs)) < 0.1]
+
+
+def make(name, **options):
+    return outrider.make_bonus(name, VECTOR, CHOICE, num_envs=3, **options)
+
+
+def size_in_bytes(bonus):
+    file = io.BytesIO()
+    torch.save(bonus.state_dict(), file)
+    return file.tell()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_conforms(name):
+    outrider.check_bonus(name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_takes_every_space_and_scales_to_one(name):
+    observations = [space for space, _ in OBSERVATIONS.values()] + [
+        spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    ]
+    actions = [space for space, _ in ACTIONS.values()] * 3
+    for pair in zip(observations, actions, strict=False):
+        bonuses = outrider.make_bonus(name, *pair, num_envs=3).process(*rollout(0, 7, 3, *pair))
+        assert bonuses.shape == (7, 3)
+        assert np.sqrt(np.mean(bonuses**2)) == pytest.approx(1, rel=1e-4), pair
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_update_moves_every_trainable_parameter_and_no_frozen_one(name):
+    bonus = make(name)
+    before = {key: parameter.clone() for key, parameter in bonus.named_parameters()}
+    with torch.no_grad():
+        bonus.process(*rollout())
+    moved = {
+        key: not torch.equal(parameter, before[key]) for key, parameter in bonus.named_parameters()
+    }
+    assert moved == {key: parameter.requires_grad for key, parameter in bonus.named_parameters()}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_memory_stays_flat_over_ten_times_the_episodes(name):
+    bonus, sizes = make(name), []
+    for seed in range(10):
+        bonus.process(*rollout(seed, length=100))
+        sizes.append(size_in_bytes(bonus))
+    assert sizes[-1] <= sizes[0] + 1024
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("name", NAMES)
+def test_trains_with_both_learners_in_every_mode(train, name):
+    for learner, does in (("dqn", "discrete"), ("ppo", "box")):
+        for mode in ("integrated", "decoupled", "decoupled-intrinsic"):
+            result = train(
+                Echo,
+                learner,
+                name,
+                mode,
+                env_args={"sees": "tuple", "does": does},
+                steps=192,
+                eval_every=192,
+                final_episodes=8,
+            )
+            assert np.isfinite(stored(result).curves["bonus"]).all()
+            assert result.summary.steps[0] == result.summary.episodes[0] == 192
+
+
+@pytest.mark.parametrize("name", ["dance", "ngu", "novelty"])
+def test_bad_input_raises_and_changes_nothing(name):
+    bonus, twin = make(name), make(name)
+    for index, value, message in [
+        (0, np.nan, "obs contains NaN"),
+        (2, 1e30, "next_obs contains"),
+        (1, 5, "action has a value"),
+    ]:
+        bad = rollout()
+        bad[index][-1, -1] = value
+        with pytest.raises(ValueError, match=message):
+            bonus.process(*bad)
+    with pytest.raises(ValueError, match="difficulty contains"):
+        bonus.process(*rollout(), difficulty=np.full((7, 3), np.inf))
+    with pytest.raises(ValueError, match=r"not \(T, 3\)"):
+        bonus.process(*(np.swapaxes(part, 0, 1) for part in rollout()))
+    np.testing.assert_array_equal(bonus.process(*rollout()), twin.process(*rollout()))
+
+
+@pytest.mark.parametrize("name", ["dance", "e3b", "noveld"])
+def test_invalid_rows_are_as_if_they_had_not_happened(name):
+    data, valid = rollout(), np.ones((8, 3), bool)
+    valid[3] = False
+    padded = [
+        np.insert(part, 3, other[0], axis=0) for part, other in zip(data, rollout(1), strict=True)
+    ]
+    masked = make(name).process(*padded, valid=valid)
+    np.testing.assert_array_equal(np.delete(masked, 3, axis=0), make(name).process(*data))
+    assert not masked[3].any()
+
+
+def test_tensors_give_tensors_and_inputs_are_left_alone():
+    data = rollout()
+    tensors = [torch.tensor(part) for part in data]
+    with torch.inference_mode():
+        result = make("icm").process(*tensors)
+    np.testing.assert_array_equal(result.numpy(), make("icm").process(*data))
+    assert all(
+        np.array_equal(tensor, part) for tensor, part in zip(tensors, rollout(), strict=True)
+    )
+
+
+def test_a_copy_learns_on_its_own():
+    bonus = make("dance*e3b")
+    bonus.process(*rollout())
+    twin = copy.deepcopy(bonus)
+    for seed in (1, 2):
+        np.testing.assert_array_equal(twin.process(*rollout(seed)), bonus.process(*rollout(seed)))
+
+
+def test_a_saved_bonus_goes_on_in_a_new_process():
+    bonus = make("ngu+ex2")
+    bonus.process(*rollout())
+    torch.save(bonus.state_dict(), "bonus.pt")
+    script = (
+        f"import sys; sys.path[:0] = {sys.path!r}; from test_bonus_contract import *;"
+        "bonus = make('ngu+ex2', seed=9);"
+        "bonus.load_state_dict(torch.load('bonus.pt', weights_only=True));"
+        "np.save('next.npy', [bonus.process(*rollout(seed)) for seed in (1, 2)])"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    np.testing.assert_allclose(
+        np.load("next.npy"),
+        [bonus.process(*rollout(seed)) for seed in (1, 2)],
+        rtol=1e-5,
+        atol=1e-5,
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", NAMES)
+def test_a_gpu_agrees_with_the_cpu(name):
+    on_cpu, on_gpu = make(name), make(name, device="cuda")
+    for seed in range(6):
+        result = on_gpu.process(*(torch.tensor(part).cuda() for part in rollout(seed)))
+        np.testing.assert_allclose(result.cpu(), on_cpu.process(*rollout(seed)), atol=0.02)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_dance_reads_its_difficulty_from_the_environments_info(train):
+    settings = {
+        "difficulty_key": "depth",
+        "normalize": "none",
+        "bonus_lr": 1e-3,
+        "rollout": 3,
+        "steps": 10_000,
+    }
+    assert stored(train(Counter, "ppo", "dance", **settings)).curves["bonus"][
+        0, -1
+    ] == pytest.approx(2 / 6, abs=0.01)
+
+
+class Counting(outrider.Bonus):
+    def build(self):
+        self.counts = np.zeros(self.context.num_envs)
+
+    def observe(self, arrivals):
+        memo = []
+        for env, step in zip(arrivals.env, arrivals.step, strict=True):
+            self.counts[self.slot(env)] = self.kept(step) * self.counts[self.slot(env)] + 1
+            memo.append(self.counts[self.slot(env)])
+        return np.array(memo)
+
+    def slot(self, env):
+        return env
+
+    def kept(self, step):
+        return step > 1
+
+    def reward(self, batch):
+        return batch.memo[:, 0]
+
+
+class Opaque:
+    total = 0
+
+
+def impure(self, batch):
+    self.counts += 1
+    return batch.memo[:, 0]
+
+
+def hidden_state(self, arrivals):
+    self.opaque.total += 1
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"reward": lambda self, batch: batch.memo}, "shape"),
+        ({"reward": impure}, "reward changes the bonus"),
+        ({"reward": lambda self, batch: batch.memo[:, 0] - batch.memo.mean()}, "rest of its batch"),
+        ({"kept": lambda self, step: 1}, "does not reset"),
+        ({"slot": lambda self, env: 0}, "another's episodic memory"),
+        (
+            {
+                "build": lambda self: setattr(self, "opaque", Opaque()),
+                "observe": hidden_state,
+                "reward": lambda self, batch: torch.full(
+                    (len(batch.obs),), float(self.opaque.total)
+                ),
+            },
+            "state_dict is incomplete",
+        ),
+        ({"kept": lambda self, step: (step > 1) + 0 * torch.rand(()).item()}, "global random"),
+    ],
+)
+def test_the_checks_catch_each_kind_of_fault(members, message):
+    outrider.check_bonus(Counting, VECTOR)
+    with pytest.raises(outrider.ConformanceError, match=message):
+        outrider.check_bonus(type("Faulty", (Counting,), members), VECTOR)

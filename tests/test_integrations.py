@@ -1,0 +1,141 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from toy_envs import Counter, Echo
+
+import outrider
+
+SIX = [(0, 1, 1), (1, 2, 2), (2, 3, 3)] * 2
+
+
+class Spy(outrider.Bonus):
+    """Pays the successor's value, and notes each (state, successor, step) of each environment."""
+
+    def build(self):
+        self.seen = [[] for _ in range(self.context.num_envs)]
+
+    def observe(self, arrivals):
+        for obs, next_obs, env, step in zip(
+            arrivals.obs, arrivals.next_obs, arrivals.env, arrivals.step, strict=True
+        ):
+            self.seen[env].append((obs.item(), next_obs.item(), step))
+
+    def reward(self, batch):
+        return batch.next_obs[:, 0].clone()
+
+
+SPY = {"bonus": Spy, "beta": 10.0, "normalize": False}
+
+
+def test_the_wrapper_adds_the_bonus_and_reports_both_parts():
+    env = outrider.BonusWrapper(Counter(), **SPY)
+    env.reset()
+    env.step(0)
+    env.reset()  # in mid-episode
+    steps = [env.step(0) for _ in range(3)]
+    assert [step[1] for step in steps] == [10, 20, 31]
+    assert (steps[2][4]["extrinsic_reward"], steps[2][4]["intrinsic_reward"]) == (1, 30)
+    assert env.bonus.seen == [SIX[:1] + SIX[:3]]
+
+
+def test_the_wrapper_learns_as_it_goes():
+    env, bonuses = (
+        outrider.BonusWrapper(Echo("dict", "box"), "rnd", normalize=False, lr=1e-3, epochs=20),
+        [],
+    )
+    for seed in range(1030):
+        env.reset(seed=seed)
+        bonuses.append(env.step(env.action_space.low)[4]["intrinsic_reward"])
+    assert max(bonuses[-5:]) < np.mean(bonuses[200:250]) / 10
+
+
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_the_vector_wrapper_sees_true_transitions_in_each_autoreset_mode(mode, copy):
+    envs = outrider.VectorBonusWrapper(
+        SyncVectorEnv([Counter, lambda: Counter(True)], copy=copy, autoreset_mode=mode), **SPY
+    )
+    envs.reset(seed=0)
+    rewards = []
+    while len(envs.bonus.seen[0]) < 6:
+        _, reward, terminated, truncated, _ = envs.step(np.zeros(2, int))
+        rewards.append(reward[1])
+        if mode == AutoresetMode.DISABLED and terminated.any():
+            envs.reset(options={"reset_mask": terminated | truncated})
+    assert envs.bonus.seen == [SIX, SIX]
+    assert rewards == [10, 20, 31] + [0] * (mode == AutoresetMode.NEXT_STEP) + [10, 20, 31]
+
+
+def test_the_vector_wrapper_takes_minigrid_and_atari():
+    import ale_py
+
+    pytest.importorskip("minigrid")
+    grids = SyncVectorEnv(
+        [lambda: gymnasium.make("MiniGrid-Empty-5x5-v0", max_steps=3)] * 2,
+        autoreset_mode="SameStep",
+    )
+    games = ale_py.AtariVectorEnv(
+        "pong",
+        2,
+        autoreset_mode="SameStep",
+        max_num_frames_per_episode=12,
+        noop_max=0,
+        use_fire_reset=False,
+    )
+    for envs in (grids, games):
+        wrapped = outrider.VectorBonusWrapper(envs, "first-visit", beta=1.0, normalize=False)
+        wrapped.reset(seed=0)
+        bonuses = [wrapped.step(np.zeros(2, int))[4]["intrinsic_reward"][0] for _ in range(6)]
+        assert bonuses[0] == 1 and bonuses[:3] == bonuses[3:]
+
+
+class Continuous(Counter):
+    action_space = spaces.Box(-1, 1, (2,))
+
+
+def model_of(algorithm, normalise, **arguments):
+    sb3 = pytest.importorskip("stable_baselines3")
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    envs = make_vec_env(Continuous if algorithm == "SAC" else Counter, 2)
+    if normalise:
+        envs = VecNormalize(envs, norm_reward=normalise == "all")
+    model = getattr(sb3, algorithm)("MlpPolicy", envs, gamma=0.5, device="cpu", **arguments)
+    return model, outrider.add_bonus(model, **SPY)
+
+
+@pytest.mark.parametrize("normalise", [None, "observations", "all"])
+@pytest.mark.parametrize(("algorithm", "arguments"), [("PPO", {"batch_size": 12}), ("A2C", {})])
+def test_the_bonus_reaches_on_policy_returns(algorithm, arguments, normalise):
+    model, spy = model_of(algorithm, normalise, n_steps=6, gae_lambda=1.0, **arguments)
+    model.learn(12)
+    returns = model.rollout_buffer.returns.ravel()[:3]  # the first environment's first episode
+    assert spy.seen == [SIX, SIX]
+    assert {episode["r"] for episode in model.ep_info_buffer} == {1}
+    if normalise == "all":
+        assert (model.rollout_buffer.rewards > 0).all()  # two steps in three have no other reward
+    else:
+        assert returns.tolist() == pytest.approx(
+            [10 + 0.5 * 20 + 0.25 * 31, 20 + 0.5 * 31, 31], abs=1e-4
+        )
+
+
+@pytest.mark.parametrize("normalise", [None, "all"])
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
+def test_the_bonus_reaches_replay(algorithm, normalise):
+    model, spy = model_of(algorithm, normalise, learning_starts=4, train_freq=1, buffer_size=100)
+    model.learn(12)
+    assert model.replay_buffer.rewards[:6, 1].tolist() == [10, 20, 31] * 2
+    assert spy.seen == [SIX, SIX]
+    assert {episode["r"] for episode in model.ep_info_buffer} == {1}
+    model.save("model")
+    assert type(model).load("model").num_timesteps == 12
+
+
+def test_a_second_bonus_is_refused():
+    model, _ = model_of("A2C", "all")
+    with pytest.raises(outrider.UsageError, match="already has a bonus"):
+        outrider.add_bonus(model, "rnd")
