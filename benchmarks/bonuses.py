@@ -127,9 +127,11 @@ def compare(name, space, num_envs):
         other = seconds(theirs, repeats)
     except Exception as error:  # the peer's own fault is a result too
         return f"{own:.4f} s; RLeXplore fails: {type(error).__name__}: {error}"
-    line = f"{own:.4f} s against {other:.4f} s, {other / own:.1f}x ({other / own_float32:.1f}x in float32)"
+    line = f"{own:.4f} s against {other:.4f} s, {other / own:.1f}x "
+    line += f"({other / own_float32:.1f}x in float32)"
     if images:
-        line += f"; convolutions {convolution_seconds(ours('auto')):.3f} s against {convolution_seconds(theirs):.3f} s"
+        line += f"; convolutions {convolution_seconds(ours('auto')):.3f} s "
+        line += f"against {convolution_seconds(theirs):.3f} s"
     return line
 
 

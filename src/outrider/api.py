@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,21 @@ import numpy as np
 import pandas as pd
 
 from outrider import terminal
-from outrider.core.errors import RunError, UsageError
+from outrider.core.errors import RunError, UsageError, unknown
 from outrider.core.settings import check_range
 from outrider.envs.make import EnvLike
 from outrider.report.content import gather
+from outrider.report.export import export as export_files
 from outrider.report.page import write_page
 from outrider.study import runner
 from outrider.study.builtin import read_study
 from outrider.study.catalogue import is_tabular
+from outrider.study.cluster import Cluster, ClusterPool
+from outrider.study.execution import Pool
+from outrider.study.local import LocalPool, available_cores
 from outrider.study.plan import Plan, make_plan
-from outrider.study.store import REPORT, SUMMARY, Store, slug
+from outrider.study.store import MANIFEST, REPORT, SUMMARY, Store, slug
 from outrider.study.summary import summarise, write_csv
-from outrider.study.workers import LocalPool, available_cores
 
 PathLike = str | os.PathLike
 
@@ -70,7 +74,7 @@ def train(
     check_range("seed", seed, 0, 2**32 - 1)
     plan = make_plan({**contents, "seed": int(seed)}, steps=steps, seeds=seeds)
     default = Path("runs", slug(plan.experiments[0].members[0].config.settings))
-    return _run(plan, Path(out or default), workers, device, quiet)
+    return _run(plan, Path(out or default), _local_machine(plan, workers, device), quiet)
 
 
 def run_study(
@@ -82,19 +86,59 @@ def run_study(
     device: str = "auto",
     out: PathLike | None = None,
     quiet: bool = False,
+    dry_run: bool = False,
+    ray: str | None = None,
+    cpus_per_run: int | None = None,
+    gpus_per_run: float = 1.0,
 ) -> Result:
-    """Run a built-in study by name, a TOML file, or a dictionary with the same keys."""
+    """Run a built-in study by name, a TOML file, or a dictionary with the same keys.
+
+    `dry_run` only lists the runs and what is stored. `ray` is a cluster's address; there, a run on
+    a GPU requests `gpus_per_run` of them. `cpus_per_run` is each deep run's number of threads.
+    """
     if isinstance(study, Mapping):
         contents, folder = study, Path()
         name = re.sub(r"\W+", "-", str(study.get("title", "")).lower())[:60].strip("-") or "study"
     else:
         (contents, folder), name = read_study(os.fspath(study)), Path(study).stem
     plan = make_plan(contents, folder, steps, seeds)
-    return _run(plan, Path(out or Path("runs", name)), workers, device, quiet)
+    out = Path(out or Path("runs", name))
+    if cpus_per_run is not None:
+        check_range("cpus_per_run", cpus_per_run, 1, 1024)
+    check_range("gpus_per_run", gpus_per_run, 0.01, 1.0)
+    if dry_run:
+        work = runner.survey(plan, Store(out) if (out / MANIFEST).exists() else None)
+        terminal.show_dry_run(terminal.make_console(quiet), work)
+        return Result(_asked(summarise([item.run for item in work if item.run]), work), out)
+    if ray is None:
+        return _run(
+            plan, out, _local_machine(plan, workers, device)._replace(threads=cpus_per_run), quiet
+        )
+    with closing(Cluster(ray)) as cluster:
+        machine = _cluster_machine(cluster, workers, device, cpus_per_run)
+        return _run(
+            plan,
+            out,
+            machine,
+            quiet,
+            lambda jobs: ClusterPool(jobs, cluster, machine.workers, gpus_per_run),
+        )
 
 
-def make_report(*folders: PathLike, out: PathLike | None = None) -> Path:
-    """Write the report of one run folder, or a comparison of several, and return its path."""
+def make_report(
+    *folders: PathLike,
+    out: PathLike | None = None,
+    export: PathLike | None = None,
+    format: str = "pdf",
+) -> Path:
+    """Write the report of one run folder, or a comparison of several, and return its path.
+
+    `export` is a folder for its figures, as "pdf" or "svg", and its tables, as CSV and LaTeX.
+    """
+    if format not in ("pdf", "svg"):
+        raise unknown("format", format, ("pdf", "svg"))
+    if out and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"The report is a page, so its name must end in .html, not {out}.")
     stores = [Store(path) for path in dict.fromkeys(map(Path, folders))]
     if not stores:
         raise UsageError("Name at least one run folder.")
@@ -104,27 +148,59 @@ def make_report(*folders: PathLike, out: PathLike | None = None) -> Path:
         manifest = manifest.model_copy(update={"title": title, "description": ""})
         path = path.with_name("comparison.html")
     path = Path(out or path)
-    write_page(manifest, gather(stores), path)
+    chapters = gather(stores)
+    write_page(manifest, chapters, path)
+    if export:
+        export_files(chapters, Path(export), format)
     return path
 
 
-def _run(plan: Plan, out: Path, workers: int | None, device: str, quiet: bool) -> Result:
-    workers = available_cores() if workers is None else workers
+def _local_machine(plan: Plan, workers: int | None, device: str) -> runner.Machine:
+    workers, gpus = available_cores() if workers is None else workers, 0
     check_range("workers", workers, 1, 1024)
-    members = [member for experiment in plan.experiments for member in experiment.members]
-    if device not in ("auto", "cpu") or not all(
-        is_tabular(m.config.settings.learner) for m in members
-    ):
+    learners = {
+        m.config.settings.learner for experiment in plan.experiments for m in experiment.members
+    }
+    if device != "cpu" and (device != "auto" or not all(map(is_tabular, learners))):
+        import torch
+
         from outrider.networks.device import choose_device
 
-        device = str(choose_device(device))
+        gpus = torch.cuda.device_count() if choose_device(device).type == "cuda" else 0
+    return runner.Machine(workers, available_cores(), gpus, device)
 
+
+def _cluster_machine(
+    cluster: Cluster, workers: int | None, device: str, threads: int | None
+) -> runner.Machine:
+    """Ray waits forever for resources that no node has, so such a request is refused."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise UsageError(f"On a cluster the device is auto, cpu or cuda, not {device!r}.")
+    if device == "cuda" and not cluster.node_gpus:
+        raise UsageError("No node of the cluster has a GPU.")
+    if (threads or 1) > cluster.node_cores:
+        raise UsageError(
+            f"No node of the cluster has {threads or 1} CPUs; the most is {cluster.node_cores}."
+        )
+    workers = cluster.cores if workers is None else workers
+    check_range("workers", workers, 1, 2**16)
+    return runner.Machine(workers, cluster.node_cores, cluster.node_gpus, device, threads)
+
+
+def _run(
+    plan: Plan,
+    out: Path,
+    machine: runner.Machine,
+    quiet: bool,
+    make_pool: Callable[..., Pool] | None = None,
+) -> Result:
     console = terminal.make_console(quiet)
     with Store.for_writing(out) as store:
         work = runner.survey(plan, store)
         runner.register(plan, store, work)
         terminal.show_plan(console, work)
-        pool = LocalPool(runner.make_jobs(work, workers, device), workers)
+        jobs = runner.make_jobs(work, machine)
+        pool = make_pool(jobs) if make_pool else LocalPool(jobs, machine.workers, machine.gpus)
         total = sum(len(job.seeds) * job.steps for job in pool.jobs)
         with terminal.progress_bar(console, total, lambda: pool.steps_done):
             outcome = runner.run_jobs(pool, store)
@@ -144,8 +220,13 @@ def _run(plan: Plan, out: Path, workers: int | None, device: str, quiet: bool) -
         raise RunError(
             f"{len(outcome.failures)} of {len(pool.jobs)} jobs failed:{causes}"
         ) from outcome.failures[0][1]
+    return Result(_asked(summary, work), out)
+
+
+def _asked(summary: pd.DataFrame, work: list[runner.Work]) -> pd.DataFrame:
+    """The rows of these configurations and seeds."""
     asked = np.zeros(len(summary), bool)
     seeds = {item.run.folder.name: item.seeds for item in work if item.run}
     for name, rows in summary.groupby("run").indices.items():
         asked[rows] = np.isin(summary["seed"].to_numpy()[rows], seeds.get(name, []))
-    return Result(summary[asked].reset_index(drop=True), out)
+    return summary[asked].reset_index(drop=True)

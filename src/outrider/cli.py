@@ -128,18 +128,58 @@ def study(
     workers: Workers = None,
     device: Device = "auto",
     out: Out = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the runs and what is done; run nothing.")
+    ] = False,
+    show: Annotated[
+        bool, Option("--show", help="Print the study's file, to copy and edit.")
+    ] = False,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    cpus_per_run: Annotated[
+        int | None, Option(metavar="N", help="Threads of each deep run.")
+    ] = None,
+    gpus_per_run: Annotated[
+        float, Option(metavar="SHARE", help="What a run on a GPU asks Ray for.")
+    ] = 1.0,
 ) -> None:
     """Run a grid of environments, agents, settings and seeds."""
-    outrider.run_study(name, steps=steps, seeds=seeds, workers=workers, device=device, out=out)
+    if show:
+        from outrider.study.builtin import study_text
+
+        sys.stdout.buffer.write(
+            study_text(name)[0].encode()
+        )  # TOML is UTF-8, whatever the terminal
+        return
+    outrider.run_study(
+        name,
+        steps=steps,
+        seeds=seeds,
+        workers=workers,
+        device=device,
+        out=out,
+        dry_run=dry_run,
+        ray=ray,
+        cpus_per_run=cpus_per_run,
+        gpus_per_run=gpus_per_run,
+    )
 
 
 @command("report")
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")],
     out: Annotated[Path | None, Option(metavar="FILE", help="Where to write the page.")] = None,
+    export: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Where to put figures, and tables as CSV and LaTeX."),
+    ] = None,
+    format_: Annotated[
+        str, Option("--format", metavar="pdf|svg", help="Of exported figures.")
+    ] = "pdf",
 ) -> None:
     """Write the report of a run folder, or compare several."""
-    print(f"Report: {outrider.make_report(*folders, out=out)}")
+    print(f"Report: {outrider.make_report(*folders, out=out, export=export, format=format_)}")
+    if export:
+        print(f"Figures and tables: {export}")
 
 
 @command("eval")

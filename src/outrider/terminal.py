@@ -13,7 +13,7 @@ from outrider.report import claims, tables, verdicts
 from outrider.report.content import Chapter
 from outrider.study.runner import Work
 from outrider.study.store import REPORT, SUMMARY
-from outrider.study.summary import NAMES, flat_settings
+from outrider.study.summary import NAMES, flat_settings, telling_settings
 
 # A study with more series than this prints its verdicts, and leaves tables to the report.
 MAX_TABLE_ROWS = 40
@@ -32,9 +32,25 @@ def show_table(console: Console, table: tables.Table, numeric: bool = True) -> N
     shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(table.header):
         shown.add_column(name, justify="right" if index and numeric else "left", overflow="fold")
-    for row in table.rows:
+    for row in table.text:
         shown.add_row(*row)
     console.print(shown)
+
+
+def show_dry_run(console: Console, work: list[Work]) -> None:
+    keys, rows = telling_settings([item.config.settings for item in work]), []
+    for item in work:
+        flat, done = flat_settings(item.config.settings), len(item.seeds) - len(item.missing)
+        varied = ", ".join(f"{key}={flat[key]}" for key in keys if flat.get(key) is not None)
+        rows.append(
+            [*(flat[name] for name in NAMES), varied, item.config.steps, len(item.seeds), done]
+        )
+    show_table(
+        console,
+        tables.Table("plan", [*NAMES, "settings", "steps", "seeds", "done"], rows),
+        numeric=False,
+    )
+    show_plan(console, work)
 
 
 def show_plan(console: Console, work: list[Work]) -> None:

@@ -62,4 +62,4 @@ class Combination(Bonus):
         products: list[Any] = [
             math.prod(next(remaining) for _ in range(size)) for size in self.term_sizes
         ]
-        return sum(products)
+        return sum(products[1:], products[0])

@@ -236,6 +236,8 @@ def validated(model: type[Model], values: Mapping[str, Any], kind: str) -> Model
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(str(part) for part in fault["loc"])
+        if fault["type"] == "extra_forbidden":
+            raise UsageError(f"Unknown {kind} {key!r}.") from None
         if fault["type"] == "missing":
             raise UsageError(f"The {kind} {key!r} is missing.") from None
         reason = fault["msg"].removeprefix("Value error, ")

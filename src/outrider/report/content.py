@@ -8,29 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.results import Results
+from outrider.study.aggregates import steps_to_reach
 from outrider.study.presentation import Listing, Section
 from outrider.study.statistics import Estimate, mean_band, mean_interval
 from outrider.study.store import Store, StoredRun
 from outrider.study.summary import distinguishing, flat_settings
 
-MEASURES = {
-    "aulc": "AULC",
-    "final_return": "final return",
-    "final_discounted_return": "final discounted return",
-    "final_train_return": "final training return",
-    "coverage": "pair coverage (%)",
-    "table_coverage": "table coverage (%)",
-    "state_coverage": "state coverage (%)",
-    "cumulative_reward": "cumulative training reward",
-    "rooms": "rooms found",
-    "episode_rooms": "rooms in an episode",
-    "episodes": "training episodes",
-    "first_reward_step": "step of first reward",
-    "train_seconds": "seconds",
-    "step_microseconds": "µs per step",
-    "backups_per_step": "backups per step",
-    "agent_bytes": "agent's bytes",
-}
 TIMINGS = ("train_seconds", "step_microseconds")
 
 
@@ -45,6 +28,8 @@ class Series:
     settings: dict[str, Any]
     source: str
     published: str | None
+    solved: dict[str, int]
+    """For each threshold, how many seeds reached it."""
     detail: str = ""
     """What tells it from another series of the same agent."""
 
@@ -112,6 +97,14 @@ def gather(stores: list[Store]) -> list[Chapter]:
 def _series(store: Store, member: Listing) -> list[Series]:
     run, found = store.runs[member.run], []
     for results in run.results(["scores", "curves", "maps"]):
+        solved = {}
+        for name, threshold in member.thresholds.items():
+            if threshold.curve in results.curves:
+                curves = results.curves[threshold.curve]
+                results.scores[name], reached = steps_to_reach(
+                    curves, results.curve_steps, threshold.value
+                )
+                solved[name] = int(reached.sum())
         bands = {name: mean_band(results.curves.pop(name)) for name in list(results.curves)}
         results.scores["step_microseconds"] = 1e6 * results.scores["train_seconds"] / results.steps
         agent = member.agent or agent_name(run)
@@ -124,6 +117,7 @@ def _series(store: Store, member: Listing) -> list[Series]:
                 flat_settings(run.settings),
                 str(store.folder),
                 member.published,
+                solved,
             )
         )
     return found

@@ -1,4 +1,4 @@
-"""Line figures, drawn without pyplot so that no window or global state is involved."""
+"""Figures, drawn without pyplot so that no window or global state is involved."""
 
 import io
 import re
@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-from outrider.report.content import MEASURES, Panel
+from outrider.report.content import Panel
+from outrider.report.heatmaps import Heatmap
 from outrider.report.verdicts import lines
+from outrider.study.presentation import CURVES, MEASURES
 
 # Okabe and Ito's palette, which stays distinct under colour blindness. Dashes extend it.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#8C8C8C")
@@ -27,19 +30,6 @@ STYLE: Any = {
     "pdf.fonttype": 42,
     "text.parse_math": False,
     "text.usetex": False,
-}
-CURVES = {
-    "eval_return": "Evaluation return",
-    "eval_discounted_return": "Discounted evaluation return",
-    "train_return": "Training return (last 100 episodes)",
-    "cumulative_reward": "Cumulative training reward",
-    "coverage": "Reachable pairs tried (%)",
-    "table_coverage": "Pairs of the table tried (%)",
-    "state_coverage": "Reachable states visited (%)",
-    "rooms": "Rooms found",
-    "episode_rooms": "Rooms in an episode",
-    "episode_length": "Training episode length",
-    "bonus": "Bonus per step, before β",
 }
 MAX_LINES = 16
 # A tenth of a point is as fine as a screen shows, and halves the file.
@@ -66,7 +56,7 @@ class Plot:
     x_label: str
     y_label: str
     lines: Mapping[str, tuple[NDArray, ...]]
-    """For each label: x, the mean, and its 95% margin."""
+    """For each label: x, the value, and the ends of its 95% interval."""
     points: bool = False
 
 
@@ -76,7 +66,7 @@ def plots(panel: Panel) -> Iterator[Plot]:
         drawn = {
             label: (
                 np.array([series.settings[panel.axis] for series in line]),
-                *np.array([series.estimate(panel.measure) for series in line]).T,
+                *_band(*np.array([series.estimate(panel.measure) for series in line]).T),
             )
             for label, line in lines(panel).items()
         }
@@ -86,14 +76,18 @@ def plots(panel: Panel) -> Iterator[Plot]:
         return
     for name, y_label in CURVES.items():
         drawn = {
-            series.label: (series.results.curve_steps, *series.bands[name])
+            series.label: (series.results.curve_steps, *_band(*series.bands[name]))
             for series in panel.series[:MAX_LINES]
             if name in series.bands
         }
-        means = np.concatenate([[], *(mean for _, mean, _ in drawn.values())])
+        means = np.concatenate([[], *(mean for _, mean, *_ in drawn.values())])
         levels = np.unique(means[~np.isnan(means)])
         if len(levels) > 1 or (name == "eval_return" and levels.any()):
             yield Plot(name, "Steps", y_label, drawn)
+
+
+def _band(mean: NDArray, margin: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    return mean, mean - margin, mean + margin
 
 
 def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = False) -> bytes:
@@ -101,22 +95,20 @@ def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = Fals
         figure = Figure(figsize=(3.7, 2.6))
         axes = figure.add_axes((0.19, 0.17, 0.76, 0.79))
         for label, line in plot.lines.items():
-            x, mean, margin = (values[~np.isnan(line[1])] for values in line)
+            x, mean, low, high = (values[~np.isnan(line[1])] for values in line)
             colour, dash = pens[label]
             marker = "o" if plot.points or len(x) == 1 else None
             axes.plot(
                 x, mean, color=colour, linestyle=dash, linewidth=1.4, marker=marker, markersize=3.5
             )
-            axes.fill_between(
-                x, mean - margin, mean + margin, color=colour, alpha=0.16, linewidth=0
-            )
-        xs = np.unique(np.concatenate([x for x, _, _ in plot.lines.values()]))
+            axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
+        xs = np.unique(np.concatenate([x for x, *_ in plot.lines.values()]))
         if plot.points and len(xs) <= 12:
             if xs[0] > 0 and xs[-1] >= 20 * xs[0]:
                 axes.set_xscale("log")
                 axes.xaxis.set_minor_locator(NullLocator())
             axes.set_xticks(xs, [f"{x:g}" for x in xs], fontsize=7 if len(xs) > 5 else 9)
-        elif not plot.points:
+        elif plot.x_label == "Steps":
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.yaxis.set_major_locator(MaxNLocator(5))
@@ -125,11 +117,43 @@ def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = Fals
             axes.legend(
                 axes.lines, plot.lines, frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
             )
-        output = io.BytesIO()
-        undated = {"Date" if file_format == "svg" else "CreationDate": None}
-        figure.savefig(
-            output, format=file_format, metadata=undated, bbox_inches="tight" if legend else None
-        )
-    if file_format != "svg":
-        return output.getvalue()
-    return PATH_POINT.sub(rb"\1\2 \3", output.getvalue())
+        return _save(figure, file_format, tight=legend)
+
+
+def render_maps(maps: list[Heatmap], file_format: str) -> bytes:
+    """The last frame of each heatmap, side by side."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(3.2 * len(maps), 2.8))
+        for axes, heatmap in zip(
+            figure.subplots(1, len(maps), squeeze=False)[0], maps, strict=True
+        ):
+            norm = SymLogNorm(1) if heatmap.logarithmic else None
+            image = axes.imshow(heatmap.frames[-1], cmap="viridis", norm=norm, interpolation="none")
+            figure.colorbar(image, label=heatmap.name, orientation="horizontal")
+            axes.set(xlabel="Column", ylabel="Row")
+            if heatmap.arrows is not None:
+                down, right = np.moveaxis(heatmap.arrows[-1], -1, 0)
+                axes.quiver(
+                    right,
+                    down,
+                    angles="xy",
+                    scale_units="xy",
+                    scale=1.8,
+                    pivot="middle",
+                    color="white",
+                    edgecolor="black",
+                    linewidth=0.3,
+                )
+        return _save(figure, file_format, tight=True)
+
+
+def _save(figure: Figure, file_format: str, tight: bool) -> bytes:
+    output, undated = io.BytesIO(), {"Date" if file_format == "svg" else "CreationDate": None}
+    figure.savefig(
+        output, format=file_format, metadata=undated, bbox_inches="tight" if tight else None
+    )
+    return (
+        PATH_POINT.sub(rb"\1\2 \3", output.getvalue())
+        if file_format == "svg"
+        else output.getvalue()
+    )

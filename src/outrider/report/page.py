@@ -12,6 +12,7 @@ from outrider.core.files import write_text
 from outrider.report import claims, figures, tables, verdicts
 from outrider.report.content import Chapter, Panel
 from outrider.report.heatmaps import Heatmap, heatmaps
+from outrider.report.overall import overall
 from outrider.study.presentation import Manifest
 
 # Past this size, further panels get their tables only.
@@ -36,7 +37,12 @@ def write_page(manifest: Manifest, chapters: list[Chapter], path: Path) -> None:
         title=manifest.title or "Outrider report",
         description=manifest.description,
         chapters=[
-            (chapter, [drawer.view(panel) for panel in chapter.panels]) for chapter in chapters
+            (
+                chapter,
+                [drawer.view(panel) for panel in chapter.panels],
+                drawer.view_overall(chapter),
+            )
+            for chapter in chapters
         ],
         notes=list(dict.fromkeys(note for series in every_series for note in series.results.notes)),
         versions=sorted(
@@ -70,6 +76,16 @@ class _Drawer:
                 for series in mapped
                 if (found := heatmaps(series))
             ],
+        }
+
+    def view_overall(self, chapter: Chapter) -> dict[str, Any] | None:
+        if (across := overall(chapter)) is None:
+            return None
+        return {
+            "verdict": across.verdict,
+            "table": across.table,
+            "legend": [(label, self.pens[label]) for label in across.profile.lines],
+            "plots": [(across.profile, self._embed(figures.render(across.profile, self.pens)))],
         }
 
     def _embed(self, data: bytes) -> str:

@@ -1,8 +1,9 @@
-"""A report's tables, as text cells that the page, the terminal and exports all show."""
+"""A report's tables, which the page, the terminal and exports all show."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from outrider.report.content import MEASURES, Panel
+from outrider.report.content import Panel
+from outrider.study.presentation import MEASURES
 
 USUAL_COLUMNS = [
     "aulc",
@@ -17,20 +18,31 @@ USUAL_COLUMNS = [
 class Table(NamedTuple):
     name: str
     header: list[str]
-    rows: list[list[str]]
+    rows: list[list[Any]]
+
+    @property
+    def text(self) -> list[list[str]]:
+        return [
+            [f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in self.rows
+        ]
 
 
 def results_table(panel: Panel) -> Table:
     """Means over seeds with 95% t intervals, and published figures beside them."""
-    columns = {
+    columns: dict[str, list[Any]] = {
         "agent": [series.label for series in panel.series],
-        "seeds": [f"{len(series.results.seeds):,}" for series in panel.series],
-        "steps": [f"{series.results.steps:,}" for series in panel.series],
+        "seeds": [len(series.results.seeds) for series in panel.series],
+        "steps": [series.results.steps for series in panel.series],
     }
-    for measure in dict.fromkeys([panel.measure, *(panel.columns or USUAL_COLUMNS)]):
+    thresholds = [name for series in panel.series for name in series.solved]
+    for measure in dict.fromkeys([panel.measure, *thresholds, *(panel.columns or USUAL_COLUMNS)]):
         estimates = [series.estimate(measure) for series in panel.series]
         if measure == panel.measure or any(abs(estimate.mean) > 0 for estimate in estimates):
-            columns[MEASURES.get(measure, measure)] = list(map(str, estimates))
+            columns[MEASURES.get(measure, measure)] = estimates
+        if measure in thresholds:
+            columns[f"seeds within budget ({measure})"] = [
+                s.solved.get(measure, 0) for s in panel.series
+            ]
         if measure == panel.measure and any(series.published for series in panel.series):
             columns["published"] = [series.published or "–" for series in panel.series]
         if measure == panel.measure and panel.axis:

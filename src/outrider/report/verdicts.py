@@ -6,11 +6,19 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.report.content import MEASURES, Panel, Series
+from outrider.report.content import Panel, Series
+from outrider.study.presentation import MEASURES
 from outrider.study.statistics import mean_interval, rank
 
 # Scores are comparable only under the same values of these.
 PROTOCOL = ("gamma", "eval_every", "horizon")
+COSTS = (
+    "first_reward_step",
+    "train_seconds",
+    "step_microseconds",
+    "backups_per_step",
+    "agent_bytes",
+)
 
 
 def samples(panel: Panel, measure: str) -> dict[str, NDArray]:
@@ -23,6 +31,16 @@ def samples(panel: Panel, measure: str) -> dict[str, NDArray]:
         rows = [series.scores(measure)[np.isin(series.results.seeds, seeds)] for series in line]
         averaged[agent] = np.mean(rows, axis=0)
     return averaged
+
+
+def merits(panel: Panel) -> dict[str, NDArray]:
+    """`samples` of the panel's measure, negated where less is better."""
+    sign = -1 if less_is_better(panel) else 1
+    return {name: sign * scores for name, scores in samples(panel, panel.measure).items()}
+
+
+def less_is_better(panel: Panel) -> bool:
+    return panel.measure in COSTS or any(panel.measure in series.solved for series in panel.series)
 
 
 def lines(panel: Panel) -> dict[str, list[Series]]:
@@ -53,8 +71,10 @@ def verdict(panel: Panel) -> str:
     by_value = defaultdict(list)
     for series in panel.series:
         by_value[series.settings[panel.axis]].append(series.estimate(panel.measure).mean)
-    best = max(by_value, key=lambda value: np.mean(by_value[value]))
-    return f"{_ranking(panel)} The mean over agents is highest at {panel.axis} = {best:g}."
+    best = (min if less_is_better(panel) else max)(
+        by_value, key=lambda value: np.mean(by_value[value])
+    )
+    return f"{_ranking(panel)} The mean over agents is best at {panel.axis} = {best:g}."
 
 
 def _ranking(panel: Panel) -> str:
@@ -62,7 +82,7 @@ def _ranking(panel: Panel) -> str:
     names, measure = list(scores), MEASURES.get(panel.measure, panel.measure)
     if panel.axis:
         measure += f" averaged over {panel.axis.removeprefix('env.')}"
-    ranking = rank(list(scores.values()))
+    ranking = rank(list(merits(panel).values()))
     best = names[ranking.order[0]]
     standing = f"{measure} of {mean_interval(scores[best])}"
     if len(names) == 1:

@@ -53,15 +53,6 @@ def has_large_images(space: Space) -> bool:
     return convolutions.has_large_images(layout.ObservationLayout(space))
 
 
-def threads(task: Task, learner: str, cores: int) -> int:
-    """Only large convolutions gain from threads. The number of workers has no say, because the
-    number of threads can change the last bits of a sum.
-    """
-    return (
-        1 if is_tabular(learner) or not has_large_images(task.observation_space) else min(cores, 16)
-    )
-
-
 def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
     chosen: dict[str, Any] = {"horizon": task.limit or HORIZON}
     if is_tabular(learner):

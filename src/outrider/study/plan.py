@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from outrider.core.errors import UsageError
+from outrider.core.errors import UsageError, unknown
 from outrider.core.seeding import MAX_SEED
 from outrider.core.settings import Checked, check_range, validated
-from outrider.study.presentation import Presentation
+from outrider.study.presentation import CURVES, MEASURES, Claim, Presentation, Threshold
 from outrider.study.resolve import Config, Inspected, resolve
 
 MAX_CONFIGS = 10_000
@@ -31,6 +31,7 @@ class EnvEntry(Layer):
     env: Any
     label: str | None = None
     args: dict[str, Any] = {}
+    thresholds: dict[str, Threshold] = {}
 
 
 class AgentEntry(Layer):
@@ -43,6 +44,7 @@ class AgentEntry(Layer):
 class ExperimentEntry(Layer, Presentation):
     seeds: int = 1
     seed: int = 0
+    thresholds: dict[str, Threshold] = {}
     published: dict[str, dict[str, str | list[str]]] = {}
     """Task label → agent label → the published score, or one for each swept value."""
     envs: list[Any] = []
@@ -61,6 +63,7 @@ class Member:
     task_label: str | None
     agent_label: str | None
     published: str | None
+    thresholds: dict[str, Threshold]
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,8 @@ def make_plan(
     shared = {k: v for k, v in shared.items() if k not in ("experiments", "title", "description")}
     entries = []
     for own in study.experiments or [{}]:
+        for claim in own.get("claims", []):
+            validated(Claim, _table(claim, "text"), "claim key")
         entry = validated(ExperimentEntry, {**shared, **own}, "study key")
         changes = {"set": study.set | entry.set, "seeds": entry.seeds if seeds is None else seeds}
         entries.append(entry.model_copy(update=changes))
@@ -119,6 +124,7 @@ def _members(
     envs = [validated(EnvEntry, _table(env, "env"), "environment key") for env in entry.envs]
     agents = [validated(AgentEntry, _table(agent, "bonus"), "agent key") for agent in entry.agents]
     members = []
+    _check_names(entry, envs, agents)
     points = list(enumerate(itertools.product(*entry.sweep.values())))
     for env, agent, (point, values) in itertools.product(envs, agents, points):
         swept = dict(zip(entry.sweep, values, strict=True))
@@ -141,8 +147,42 @@ def _members(
         published = entry.published.get(env.label or "", {}).get(agent.label or "")
         if isinstance(published, list):
             published = published[point] if point < len(published) else None
-        members.append(Member(config, seeds, env.label, agent.label, published))
+        members.append(
+            Member(
+                config, seeds, env.label, agent.label, published, entry.thresholds | env.thresholds
+            )
+        )
     return members
+
+
+def _check_names(entry: ExperimentEntry, envs: list[EnvEntry], agents: list[AgentEntry]) -> None:
+    """Everything that the report will look up by name."""
+    thresholds = [
+        *entry.thresholds.items(),
+        *(item for env in envs for item in env.thresholds.items()),
+    ]
+    scores = [*MEASURES, *(name for name, _ in thresholds)]
+    tasks, labels = [env.label for env in envs], [agent.label for agent in agents]
+    wanted: list[tuple[str, Any, Any]] = [
+        ("measure", [entry.measure, *entry.columns], scores),
+        ("curve", [threshold.curve for _, threshold in thresholds], CURVES),
+        ("task label", entry.published, tasks),
+        (
+            "agent label",
+            [name for by_agent in entry.published.values() for name in by_agent],
+            labels,
+        ),
+    ]
+    for claim in entry.claims:
+        wanted += [
+            ("task label", claim.tasks, tasks),
+            ("agent label", claim.agents + claim.above, labels),
+        ]
+        wanted.append(("measure", [claim.measure], CURVES if claim.steps else scores))
+    for kind, names, known in wanted:
+        for name in names:
+            if name is not None and name not in known:
+                raise unknown(kind, name, filter(None, known))
 
 
 def _table(item: Any, key: str) -> Mapping[str, Any]:

@@ -6,6 +6,46 @@ from outrider.core.settings import Checked
 
 FORMAT = 1
 
+# The scores and the curves that a study can name, and what a report calls them.
+MEASURES = {
+    "aulc": "AULC",
+    "final_return": "final return",
+    "final_discounted_return": "final discounted return",
+    "final_train_return": "final training return",
+    "coverage": "pair coverage (%)",
+    "table_coverage": "table coverage (%)",
+    "state_coverage": "state coverage (%)",
+    "cumulative_reward": "cumulative training reward",
+    "rooms": "rooms found",
+    "episode_rooms": "rooms in an episode",
+    "episodes": "training episodes",
+    "first_reward_step": "step of first reward",
+    "train_seconds": "seconds",
+    "step_microseconds": "µs per step",
+    "backups_per_step": "backups per step",
+    "agent_bytes": "agent's bytes",
+}
+CURVES = {
+    "eval_return": "Evaluation return",
+    "eval_discounted_return": "Discounted evaluation return",
+    "train_return": "Training return (last 100 episodes)",
+    "cumulative_reward": "Cumulative training reward",
+    "coverage": "Reachable pairs tried (%)",
+    "table_coverage": "Pairs of the table tried (%)",
+    "state_coverage": "Reachable states visited (%)",
+    "rooms": "Rooms found",
+    "episode_rooms": "Rooms in an episode",
+    "episode_length": "Training episode length",
+    "bonus": "Bonus per step, before β",
+}
+
+
+class Threshold(Checked):
+    """A level on a curve. The steps taken to reach it are a score, in which lower is better."""
+
+    curve: str = "eval_return"
+    value: float
+
 
 class Claim(Checked):
     """A statement that the report checks. It gives `above`, `at_least`, `at_most` or `varies`."""
@@ -45,6 +85,7 @@ class Listing(BaseModel):
     agent: str | None = None
     seeds: int = 0
     published: str | None = None
+    thresholds: dict[str, Threshold] = {}
 
 
 class Section(Presentation):

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,11 @@ from outrider.core.errors import RunError, UsageError
 from outrider.core.job import Job, Stopped
 from outrider.study import defaults
 from outrider.study.catalogue import is_tabular
+from outrider.study.execution import Pool
 from outrider.study.plan import Plan
 from outrider.study.presentation import Listing, Presentation, Section
 from outrider.study.resolve import Config
 from outrider.study.store import Store, StoredRun
-from outrider.study.workers import LocalPool, available_cores
 
 # About a second of compiled work: what an interruption can lose, and what one file holds.
 STEPS_PER_JOB = 20_000_000
@@ -76,6 +77,7 @@ def register(plan: Plan, store: Store, work: list[Work]) -> None:
                 agent=member.agent_label,
                 seeds=len(member.seeds),
                 published=member.published,
+                thresholds=member.thresholds,
             )
         presented = experiment.entry.model_dump(include=set(Presentation.model_fields))
         sections.append(
@@ -86,7 +88,20 @@ def register(plan: Plan, store: Store, work: list[Work]) -> None:
     store.describe(plan.title, plan.description, sections)
 
 
-def make_jobs(work: list[Work], workers: int, device: str) -> list[Job]:
+class Machine(NamedTuple):
+    """Where jobs will run."""
+
+    workers: int
+    cores: int
+    """The most that one job can have."""
+    gpus: int
+    device: str
+    threads: int | None = None
+    """For each deep job, if the user has said."""
+
+
+def make_jobs(work: list[Work], machine: Machine) -> list[Job]:
+    workers = machine.workers
     jobs = []
     # With few configurations, each is split so that every worker has a share.
     shares = workers if sum(len(item.missing) > 0 for item in work) < 4 * workers else 1
@@ -97,7 +112,7 @@ def make_jobs(work: list[Work], workers: int, device: str) -> list[Job]:
             needed = max(count * config.steps / STEPS_PER_JOB, count / SEEDS_PER_JOB)
             count = min(count, shares * math.ceil(needed / shares))
         if count and run:
-            threads = defaults.threads(config.task, config.settings.learner, available_cores())
+            threads, device = _needs(config, machine)
             shared = Job(
                 run.settings,
                 config.source,
@@ -112,11 +127,27 @@ def make_jobs(work: list[Work], workers: int, device: str) -> list[Job]:
             jobs += [replace(shared, seeds=part) for part in np.array_split(seeds, count)]
     # Cores that no job of their own would use help to step environments.
     return [
-        replace(job, env_threads=max(job.threads, min(workers // len(jobs), 16))) for job in jobs
+        replace(job, env_threads=max(job.threads, min(workers // len(jobs), machine.cores, 16)))
+        for job in jobs
     ]
 
 
-def run_jobs(pool: LocalPool, store: Store) -> Outcome:
+def _needs(config: Config, machine: Machine) -> tuple[int, str]:
+    """A job's threads and device. Only large convolutions gain from either. The number of workers
+    has no say, because the number of threads can change the last bits of a sum.
+    """
+    if is_tabular(config.settings.learner):
+        return 1, "cpu"
+    large = defaults.has_large_images(config.task.observation_space)
+    device = machine.device
+    if device == "auto":
+        device = "cuda" if large and machine.gpus else "cpu"
+    # On GPUs the threads step the emulator, and each GPU gets its share of them.
+    most = max(1, machine.cores // (machine.gpus if device == "cuda" else 1))
+    return machine.threads or (min(most, 16) if large else 1), device
+
+
+def run_jobs(pool: Pool, store: Store) -> Outcome:
     outcome = Outcome()
     with closing(pool), _stop_on_signal(pool, outcome), closing(pool.run()) as finished:  # type: ignore[type-var]
         for job, result in finished:
@@ -147,7 +178,7 @@ def _describe_failure(job: Job, error: BaseException) -> str:
 
 
 @contextmanager
-def _stop_on_signal(pool: LocalPool, outcome: Outcome) -> Iterator[None]:
+def _stop_on_signal(pool: Pool, outcome: Outcome) -> Iterator[None]:
     """The first Ctrl-C or SIGTERM lets running jobs save their work. The second does not wait."""
     if threading.current_thread() is not threading.main_thread():
         yield

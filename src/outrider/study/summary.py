@@ -46,14 +46,17 @@ def distinguishing(groups: Iterable[list[Settings]]) -> list[str]:
     return list(names)
 
 
-def summarise(runs: list[StoredRun], swept: Iterable[str] = ()) -> pd.DataFrame:
-    """Besides `swept`, every setting that tells apart two runs of one name gets a column."""
+def telling_settings(every: list[Settings]) -> list[str]:
+    """The settings that tell apart two runs of one environment, learner, bonus and mode."""
     by_name: dict[tuple[str, ...], list[Settings]] = {}
-    for run in runs:
-        by_name.setdefault(tuple(getattr(run.settings, n) for n in NAMES), []).append(run.settings)
-    extra = [
-        n for n in dict.fromkeys([*swept, *distinguishing(by_name.values())]) if n not in NAMES
-    ]
+    for settings in every:
+        by_name.setdefault(tuple(getattr(settings, name) for name in NAMES), []).append(settings)
+    return distinguishing(by_name.values())
+
+
+def summarise(runs: list[StoredRun], swept: Iterable[str] = ()) -> pd.DataFrame:
+    telling = telling_settings([run.settings for run in runs])
+    extra = [name for name in dict.fromkeys([*swept, *telling]) if name not in NAMES]
     frames = []
     for run in runs:
         flat = flat_settings(run.settings)

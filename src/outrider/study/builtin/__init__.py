@@ -15,6 +15,14 @@ def builtin_studies() -> dict[str, Path]:
 
 def read_study(name: str | Path) -> tuple[dict[str, Any], Path]:
     """A built-in study's or a file's contents, and the folder that its maze files are in."""
+    text, folder = study_text(name)
+    try:
+        return tomllib.loads(text), folder
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{name} is not valid TOML: {error}.") from None
+
+
+def study_text(name: str | Path) -> tuple[str, Path]:
     path = builtin_studies().get(str(name)) or Path(name)
     if not path.is_file():
         if path.suffix or len(path.parts) > 1:
@@ -23,8 +31,8 @@ def read_study(name: str | Path) -> tuple[dict[str, Any], Path]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent
+        return path.read_text(encoding="utf-8-sig"), path.parent
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, OSError) as error:
-        raise UsageError(f"{name} cannot be read as TOML: {error}.") from None
+    except OSError as error:
+        raise UsageError(f"{name}: {error.strerror}.") from None

@@ -1,0 +1,84 @@
+"""A report's figures and tables as files for a paper."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+import pandas as pd
+
+from outrider.core.files import atomic, write_text
+from outrider.report import figures, tables
+from outrider.report.content import Chapter
+from outrider.report.heatmaps import heatmaps
+from outrider.report.overall import overall
+from outrider.study.summary import write_csv
+
+SYMBOLS = {
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "–": "--",
+    "µ": r"$\mu$",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+}
+
+
+def export(chapters: list[Chapter], folder: Path, file_format: str) -> None:
+    pens = figures.Pens()
+
+    def save(stem: str, data: bytes) -> None:
+        with atomic(folder / f"{stem}.{file_format}") as file:
+            file.write(data)
+
+    # In the page's order, so that each agent has the same colour in both.
+    for number, chapter in enumerate(chapters, 1):
+        for index, panel in enumerate(chapter.panels, 1):
+            stem = f"{number}-{index}-{_slug(panel.task)}"
+            _write_table(tables.results_table(panel), folder, stem)
+            for plot in figures.plots(panel):
+                save(f"{stem}-{plot.name}", figures.render(plot, pens, file_format, legend=True))
+            for row, series in enumerate(
+                [] if panel.axis else panel.series[: figures.MAX_LINES], 1
+            ):
+                if maps := heatmaps(series):
+                    save(
+                        f"{stem}-maps-{row}-{_slug(series.label)}",
+                        figures.render_maps(maps, file_format),
+                    )
+        if across := overall(chapter):
+            _write_table(across.table, folder, str(number))
+            save(
+                f"{number}-profile", figures.render(across.profile, pens, file_format, legend=True)
+            )
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:50].strip("-")
+
+
+def _write_table(table: tables.Table, folder: Path, stem: str) -> None:
+    """The CSV holds whole numbers, each part of an estimate in a column; LaTeX holds the text."""
+    records: list[dict] = []
+    for row in table.rows:
+        records.append({})
+        for name, cell in zip(table.header, row, strict=True):
+            parts = cell._asdict() if hasattr(cell, "_asdict") else {"": cell}
+            records[-1] |= {f"{name} {part}".strip(): value for part, value in parts.items()}
+    write_csv(pd.DataFrame(records), folder / f"{stem}-{table.name}.csv")
+
+    text = pd.DataFrame(table.text, columns=table.header)
+    # A bracket or star that begins a row would be read as part of the line break before it.
+    latex = re.sub(
+        r"(?m)^(?=[\[*])",
+        "{}",
+        text.to_latex(index=False, escape=True, column_format="l" + "r" * (len(table.header) - 1)),
+    )
+    write_text(folder / f"{stem}-{table.name}.tex", "".join(map(_in_latex, latex)))
+
+
+def _in_latex(character: str) -> str:
+    name = unicodedata.name(character, "")
+    if name.startswith("GREEK SMALL LETTER ") and len(name.split()) == 4 and character != "ο":
+        return f"$\\{name.split()[-1].lower().replace('lamda', 'lambda')}$"
+    return SYMBOLS.get(character, character)

@@ -1,0 +1,141 @@
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import outrider
+
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> $\\x$ & 50%_κ"
+STUDY = {
+    "title": HOSTILE,
+    "preset": "thesis",
+    "steps": 4000,
+    "seeds": 8,
+    "thresholds": {"steps to solve": {"value": 0.9}},
+    "envs": [
+        {"env": "outrider/ShortcutMaze-v0", "label": HOSTILE},
+        {"env": "outrider/DeepSea-v0", "args": {"size": 8}},
+    ],
+    "agents": [{"label": "=Dyna-Q", "bonus": "none"}, {"label": HOSTILE, "learner": "sweep"}],
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return outrider.run_study(STUDY, out=tmp_path_factory.mktemp("study"), quiet=True).out
+
+
+@pytest.fixture(scope="module")
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver on the path")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    offline = [
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+    ]
+    as_root = ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    for flag in [
+        "headless",
+        "disable-gpu",
+        "host-resolver-rules=MAP * ~NOTFOUND",
+        *offline,
+        *as_root,
+    ]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
+        yield started
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_page_in_a_browser(folder, browser, width):
+    browser.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride",
+        {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False},
+    )
+    browser.get((folder / "report.html").as_uri())
+    run = browser.execute_script
+    assert (
+        browser.get_log("browser") == []
+        and run("return performance.getEntriesByType('resource')") == []
+    )
+    assert browser.title == HOSTILE
+    assert f"Overall: {HOSTILE} did best" in run(
+        "return document.querySelector('.answers').innerText"
+    )
+    assert run("return document.documentElement.scrollWidth") <= width
+    assert run(
+        "return document.images.length > 5 && [...document.images].every(i => i.naturalWidth > 0)"
+    )
+
+    colours = run(
+        "return [...document.querySelectorAll('.legend li')].map("
+        "l => [l.innerText, l.firstChild.style.borderTop])"
+    )
+    assert len(colours) == 6 and len(set(map(tuple, colours))) == 2
+
+    picture = "return [document.querySelector('canvas').toDataURL(),"
+    picture += "document.querySelector('output').textContent]"
+    last = run(picture)
+    run(
+        "const slider = document.querySelector('input');"
+        "slider.value = 0; slider.dispatchEvent(new Event('input'))"
+    )
+    assert (last[1], run(picture)[1]) == ("at step 4,000", "at step 800") and run(picture)[
+        0
+    ] != last[0]
+
+
+@pytest.mark.parametrize(("file_format", "start"), [("pdf", b"%PDF"), ("svg", b"<?xml")])
+def test_figures_and_tables_export(folder, file_format, start):
+    outrider.make_report(folder, out="page.html", export="paper", format=file_format)
+    figures = list(Path("paper").glob(f"*.{file_format}"))
+    assert all(path.read_bytes().startswith(start) for path in figures)
+    assert all(
+        any(kind in path.name for path in figures) for kind in ("eval_return", "maps", "profile")
+    )
+
+    table, summary = (
+        pd.read_csv("paper/1-2-outrider-deepsea-v0-results.csv"),
+        pd.read_csv(folder / "summary.csv"),
+    )
+    assert table.agent[0] == "'=Dyna-Q" and table["seeds within budget (steps to solve)"][1] == 8
+    assert table["AULC mean"][1] == pytest.approx(summary.aulc[-8:].mean())
+    latex = Path("paper/1-2-outrider-deepsea-v0-results.tex").read_text()
+    assert latex.isascii() and r"\& 50\%\_$\kappa$" in latex and r"$\pm$" in latex
+
+
+def test_folders_are_compared_and_unlike_runs_are_not_ranked(train):
+    shared = {"env": "outrider/ShortcutMaze-v0", "preset": "thesis", "seeds": 10}
+    train(**shared, learner="sweep", out="a")
+    train(**shared, learner="dyna", out="b")
+    train(**shared, learner="dyna", steps=4000, out="short")
+    train(**shared, learner="dyna", gamma=0.99, out="patient")
+
+    def page(*folders):
+        return outrider.make_report(*folders).read_text(encoding="utf-8")
+
+    assert "sweep + recency, decoupled did best" in page("a", "b")
+    assert "No ranking: these runs differ in steps" in page("a", "short")
+    assert "No ranking: these runs differ in gamma" in page("a", "patient")
+    assert "dyna" not in Path("a/report.html").read_text(encoding="utf-8")
+
+
+def test_an_unfinished_study_has_a_report(folder):
+    shutil.copytree(folder, "partial")
+    shards = sorted(Path("partial").rglob("results*"))
+    shards[0].unlink()
+    assert "8 of the planned runs have no results" in outrider.make_report("partial").read_text(
+        encoding="utf-8"
+    )
+    for shard in shards[1:]:
+        shard.unlink()
+    assert "32 of the planned runs" in outrider.make_report("partial").read_text(encoding="utf-8")
