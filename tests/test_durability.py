@@ -1,5 +1,6 @@
 """Nothing is lost, whatever stops a run."""
 
+import functools
 import os
 import pickle
 import shutil
@@ -17,6 +18,7 @@ import torch
 from helpers import assert_same_learning, stored
 
 import outrider
+from outrider.core.settings import settable
 from outrider.study.store import Store
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -140,6 +142,14 @@ def test_the_same_command_continues_after_a_signal(unbroken, name, whole_group, 
     assert_same_learning("run", unbroken)
 
 
+def shards():
+    return set(Path().glob("run/runs/*/results*"))
+
+
+def has_stored_more(process, known):
+    return process.poll() is not None or shards() - known
+
+
 @posix
 def test_no_row_is_lost_or_repeated_by_kills_at_random_moments(train):
     arguments = [
@@ -156,10 +166,8 @@ def test_no_row_is_lost_or_repeated_by_kills_at_random_moments(train):
     ]
     rng = np.random.default_rng(0)
     for _ in range(3):
-        running, known = start(*arguments), set(Path().glob("run/runs/*/results*"))
-        wait_for(
-            lambda: running.poll() is not None or set(Path().glob("run/runs/*/results*")) - known
-        )
+        running = start(*arguments)
+        wait_for(functools.partial(has_stored_more, running, shards()))
         time.sleep(rng.uniform(0, 0.3))
         running.kill()
         running.wait()
@@ -210,7 +218,7 @@ def test_stored_files_never_run_pickled_code(train):
     assert not Path("sprung").exists()
 
 
-def test_a_folder_of_format_1_opens_whole_and_continues():
+def test_a_folder_of_format_1_opens_whole_and_continues(train):
     shutil.copytree(FIXTURES / "format-1", "run")
     written = pd.read_csv("run/summary.csv")
     assert "Format 1" in outrider.make_report("run").read_text(encoding="utf-8")
@@ -218,11 +226,22 @@ def test_a_folder_of_format_1_opens_whole_and_continues():
         played = outrider.evaluate("run", 1, seed=row.seed, which={"run": row.run})
         assert played.discounted_return[0] == pytest.approx(row.final_discounted_return)
 
-    study = FIXTURES / "format-1.toml"
-    pd.testing.assert_frame_equal(
-        outrider.run_study(study, out="run", quiet=True).summary, written, check_dtype=False
-    )
-    assert set(
-        outrider.run_study(study, steps=512, out="run", workers=1, quiet=True).summary.steps
-    ) == {512}
-    assert len(Store(Path("run")).runs) == 4
+    # With every stored setting spelled out, since defaults may have improved since.
+    for run in Store(Path("run")).runs.values():
+        was = run.settings
+        given = {name: getattr(was, name) for name in settable(was.learner)}
+        given |= {
+            f"bonus_{name}": value for name, value in getattr(was, "bonus_options", {}).items()
+        }
+        train(
+            was.env,
+            was.learner,
+            was.bonus,
+            was.mode,
+            env_args=was.env_args,
+            steps=512,
+            out="run",
+            **given,
+        )
+    extended = pd.read_csv("run/summary.csv")
+    assert sorted(extended.run) == sorted(written.run) and set(extended.steps) == {512}

@@ -17,7 +17,10 @@ def save(folder: Path, run: nn.Module, envs: list[Any]) -> None:
     if not all(parameter.isfinite().all() for parameter in run.parameters()):
         raise RunError("The networks diverged to NaN or infinity. Try a lower lr or beta.")
     with atomic(folder / FILE) as file:
-        torch.save({"run": run.state_dict(), "envs": envs}, file)
+        try:
+            torch.save({"run": run.state_dict(), "envs": envs}, file)
+        except RuntimeError as error:
+            raise error.__context__ or error from None  # PyTorch hides a full disk behind its own
 
 
 def load(folder: Path, run: nn.Module) -> list[Any] | None:

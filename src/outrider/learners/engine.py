@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
-from outrider.core.results import Results, plan_schedule
+from outrider.core.results import Results, Schedule, plan_schedule
 from outrider.core.seeding import Stream, stream_seed
 from outrider.learners import assembly, checkpoint
 from outrider.learners.evaluation import evaluate
@@ -25,6 +25,9 @@ CHECKPOINT_SECONDS = 60.0
 # Vector steps between looks at the clock and at the signal to stop.
 STRIDE = 32
 POINTS_PER_EVALUATION = 5
+EVALUATED = ("eval_return", "eval_discounted_return", "termination_rate")
+
+Point = dict[str, float]
 
 
 def train(job: Job, signals: NDArray) -> Results:
@@ -56,8 +59,7 @@ class Run(Stateful):
         self.folder = job.folder / f"seed-{self.seed}"
 
         self.measured_at, self.seconds = 0, 0.0
-        self.snapshots: dict[int, NDArray] = {}
-        self.rooms: dict[int, dict[str, float]] = {}
+        self.points: dict[int, Point] = {}
         self.frames: dict[int, dict[str, NDArray]] = {}
         self.notes: list[str] = []
         self._resume()
@@ -72,12 +74,11 @@ class Run(Stateful):
         for mark in range(self.measured_at + spacing, steps + 1, spacing):
             self._train_until(mark, signals)
             evaluates = mark % settings.eval_every == 0
-            self.snapshots[mark] = self._measure(mark, settings.eval_episodes * evaluates)
+            point = self.points[mark] = self._measure(mark, settings.eval_episodes * evaluates)
             if evaluates:
-                self.learner.collector.tally.totals["aulc"] += self.snapshots[mark][1]
+                self.learner.collector.tally.totals["aulc"] += point["eval_discounted_return"]
             self.measured_at, self.learner.bonuses_in_mean = mark, 0
-            self.rooms[mark] = self.learner.collector.rooms.measures()
-            self.events.write(mark, self.snapshots[mark], self.learner)
+            self.events.write(mark, point, self.learner)
             if mark in schedule.map_steps:
                 self.frames[mark] = draw_maps(self.learner, self.blueprint, self.task)
         self._train_until(steps, signals)
@@ -87,23 +88,28 @@ class Run(Stateful):
         final = self._measure(steps, settings.final_episodes)
         if steps % settings.eval_every:
             self.events.write(steps, final, self.learner)
-        snapshots = np.array([*(self.snapshots[mark] for mark in schedule.curve_steps[:-1]), final])
+        return self._results(schedule, final)
+
+    def _results(self, schedule: Schedule, final: Point) -> Results:
+        collector, steps = self.learner.collector, self.job.steps
+        points = [*(self.points[mark] for mark in schedule.curve_steps[:-1]), final]
+        series = {name: np.array([[point[name] for point in points]]) for name in final}
+        tallied = np.stack([series.pop(name) for name in tallies.MEASURES], axis=-1)
+        scores, curves = tallies.scores_and_curves(
+            collector.tally.totals, tallied, self.task.census
+        )
+        more = {name: final[name] for name in series} | collector.rooms.mean_bonuses()
+        scores |= {name: np.array([score]) for name, score in more.items()}
+
         frames = {**self.frames, steps: draw_maps(self.learner, self.blueprint, self.task)}
         shown = [frames[min(frames, key=lambda at: abs(at - mark))] for mark in schedule.map_steps]
-        totals = self.learner.collector.tally.totals
-        scores, curves = tallies.scores_and_curves(totals, snapshots[None], self.task.census)
-        if self.learner.collector.counts_rooms:
-            rooms = self.learner.collector.rooms
-            counted = [*(self.rooms[mark] for mark in schedule.curve_steps[:-1]), rooms.measures()]
-            curves |= {name: np.array([[point[name] for point in counted]]) for name in counted[-1]}
-            scores |= {k: np.array([v]) for k, v in (counted[-1] | rooms.mean_bonuses()).items()}
         weights = self.learner.exploiter.state_dict()
         return Results(
             seeds=self.job.seeds,
             steps=steps,
             scores={**scores, "train_seconds": np.array([self._clock.elapsed])},
             curve_steps=schedule.curve_steps,
-            curves=curves,
+            curves=curves | series,
             map_steps=schedule.map_steps,
             maps={name: np.stack([frame[name] for frame in shown]) for name in shown[-1]},
             policy={name: weight.cpu().numpy()[None] for name, weight in weights.items()},
@@ -121,20 +127,27 @@ class Run(Stateful):
             if self._clock.elapsed >= self._clock.next_save:
                 self._save()
 
-    def _measure(self, mark: int, episodes: int) -> NDArray:
-        """The row of `tally.MEASURES`, with the exploiter's returns if `episodes` is not 0."""
+    def _measure(self, mark: int, episodes: int) -> Point:
+        """The present measurements; the exploiter's are NaN if `episodes` is 0."""
         learner, row = self.learner, np.zeros(len(tallies.MEASURES))
         tallies.write_snapshot(learner.collector.tally, (0.0, 0.0), learner.mean_bonus, row)
-        row[:2] = np.nan
+        evaluation = (math.nan,) * len(EVALUATED)
         if episodes:
             with learner.timed("evaluate"):
                 envs, seed = (
                     self.evaluation_envs(episodes),
-                    [stream_seed(self.seed, Stream.EVALUATION), mark],
+                    stream_seed(self.seed, Stream.EVALUATION),
                 )
                 envs.set_clock(mark - 1, 0)  # the world as the last training step found it
-                row[:2] = evaluate(learner.exploiter, self.blueprint, envs, episodes, seed)
-        return row
+                evaluation = evaluate(
+                    learner.exploiter, self.blueprint, envs, episodes, [seed, mark]
+                )
+        point = dict(
+            zip((*tallies.MEASURES, *EVALUATED), (*row.tolist(), *evaluation), strict=True)
+        )
+        return point | (
+            learner.collector.rooms.measures() if learner.collector.counts_rooms else {}
+        )
 
     def _save(self) -> None:
         self.seconds = self._clock.elapsed

@@ -38,13 +38,7 @@ class PPO(Learner):
         settings = blueprint.settings
         with seeded(seed):
             self.agents: Modules[PPOAgent] = Modules(
-                PPOAgent(
-                    blueprint,
-                    own,
-                    imitates=own[0].name == "extrinsic"
-                    and (settings.exploiter_sil if index else settings.sil),
-                    seed=int(self.rng.integers(2**63)),
-                )
+                PPOAgent(blueprint, own, acts=index == 0, seed=int(self.rng.integers(2**63)))
                 for index, own in enumerate(streams(settings))
             )
         explorer = self.agents[0].network

@@ -46,9 +46,13 @@ class Review(NamedTuple):
 class PPOAgent(Stateful):
     unsaved = ("streams",)
 
-    def __init__(self, blueprint: Blueprint, streams: list[Stream], imitates: bool, seed: int):
+    def __init__(self, blueprint: Blueprint, streams: list[Stream], acts: bool, seed: int):
         super().__init__()
         settings = self.settings = blueprint.settings
+        self.entropy_weight = settings.entropy if acts else settings.exploiter_entropy
+        imitates = streams[0].name == "extrinsic" and (
+            settings.sil if acts else settings.exploiter_sil
+        )
         self.streams, self.rng = streams, np.random.default_rng(seed)
         self.network = ActorCritic(blueprint, len(streams)).to(blueprint.device)
         self.optimiser = Adam(
@@ -126,7 +130,10 @@ class PPOAgent(Stateful):
             for array in self.targets_and_advantages(rollout, review, rewards, ratios.cpu().numpy())
         )
         if settings.normalize_advantages:
-            advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+            # Weighted by ρ, as the gradient is. If the weighted mean were left below zero, the
+            # policy would flee to whichever actions the other one never takes.
+            advantages = advantages - (ratios * advantages).sum() / (ratios.sum() + 1e-8)
+            advantages = advantages / (advantages.square().mean().sqrt() + 1e-8)
         network.rescale(targets.flatten(0, 1))
         targets = (targets - network.value_centre) / network.value_scale
         advantages = settings.advantage_scale * ratios * advantages
@@ -176,7 +183,7 @@ class PPOAgent(Stateful):
         value_error = functional.mse_loss(values, targets) * len(self.streams)
         loss = (
             settings.value_weight * value_error
-            - surrogate.add(entropy, alpha=settings.entropy).mean()
+            - surrogate.add(entropy, alpha=self.entropy_weight).mean()
         )
         self.optimiser.minimise(loss)
         return loss.detach()

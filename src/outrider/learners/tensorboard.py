@@ -4,12 +4,10 @@ import math
 import time
 from pathlib import Path
 
-from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from outrider.core.tally import MEASURES
 from outrider.learners.learner import Learner
 
 
@@ -25,11 +23,11 @@ class EventLog:
         # Tells TensorBoard to drop what an interrupted run wrote after its last checkpoint.
         self._add(step=last_step + 1, session_log=SessionLog(status=SessionLog.START))
 
-    def write(self, step: int, snapshot: NDArray, learner: Learner) -> None:
-        measured = dict(zip(MEASURES, snapshot, strict=True))
+    def write(self, step: int, measured: dict[str, float], learner: Learner) -> None:
         scalars = {
             "evaluation/return": measured["eval_return"],
             "evaluation/discounted_return": measured["eval_discounted_return"],
+            "evaluation/termination_rate": measured["termination_rate"],
             **{f"seconds/{phase}": seconds for phase, seconds in learner.seconds.items()},
         }
         if measured["episode_length"]:

@@ -1,10 +1,10 @@
 """What Outrider chooses when the user does not: from the spaces, never from a task's name."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import psutil
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
 from outrider.envs.backends import fastest_backend
 from outrider.envs.make import EnvSource
@@ -15,6 +15,9 @@ from outrider.study.catalogue import TABULAR_BONUSES, factors, is_tabular
 HORIZON = 1000
 # The larger tabular learner's, once every pair has been tried.
 BYTES_PER_PAIR = 250
+
+# What a deep learner looks at. Small views are grids of symbols, and images of under 44 pixels.
+Sight = Literal["states", "small views", "large images"]
 
 
 def table_fits(task: Task) -> bool:
@@ -32,32 +35,45 @@ def learner(task: Task, bonus: str | None, given: dict[str, Any]) -> str:
     return "ppo"
 
 
-def bonus(learner: str) -> str:
-    return "recency" if is_tabular(learner) else "dance"
+def sight(task: Task) -> Sight:
+    from outrider.networks import convolutions, layout
+
+    observations = layout.ObservationLayout(task.observation_space)
+    if convolutions.has_large_images(observations):
+        return "large images"
+    views = [part for part in observations.parts if len(part.shape) >= 2 and part.kind != "numbers"]
+    return "small views" if views else "states"
 
 
-def mode(learner: str, bonus: str) -> str:
-    return "integrated" if bonus == "none" else "decoupled"
+def bonus(task: Task, learner: str) -> str:
+    if is_tabular(learner):
+        return "recency"
+    return {"states": "novelty", "small views": "first-visit*novelty", "large images": "rnd"}[
+        sight(task)
+    ]
+
+
+def mode(task: Task, learner: str, bonus: str) -> str:
+    """Decoupled, except for PPO on images: there a second network doubles the cost of learning,
+    and generalises too slowly from another policy's steps.
+    """
+    if bonus == "none" or (learner == "ppo" and sight(task) != "states"):
+        return "integrated"
+    return "decoupled"
 
 
 def steps(task: Task, learner: str) -> int:
     if is_tabular(learner):
         pairs = task.census.reachable_pairs or math.prod(task.table_shape or (0,))
         return min(max(100_000, _round(50 * pairs)), 10**8 if task.mdp else 10**6)
-    return 10_000_000 if has_large_images(task.observation_space) else 300_000
-
-
-def has_large_images(space: Space) -> bool:
-    from outrider.networks import convolutions, layout
-
-    return convolutions.has_large_images(layout.ObservationLayout(space))
+    return {"states": 300_000, "small views": 3_000_000, "large images": 10_000_000}[sight(task)]
 
 
 def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
     chosen: dict[str, Any] = {"horizon": task.limit or HORIZON}
     if is_tabular(learner):
         return chosen | _tabular(task, learner, bonus, mode)
-    images = has_large_images(task.observation_space)
+    images = sight(task) == "large images"
     chosen |= {"normalize": "rms", "precision": "auto", "backend": fastest_backend(source)}
     chosen |= {"clip_rewards": source.game is not None}
     if learner == "ppo" or not (task.mdp and task.mdp.is_deterministic):
@@ -66,7 +82,7 @@ def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str)
             if images
             else {"eval_episodes": 8, "final_episodes": 32}
         )
-    return chosen | (_ppo(task, images) if learner == "ppo" else _dqn(images))
+    return chosen | (_ppo(task, bonus, mode) if learner == "ppo" else _dqn(images, mode))
 
 
 def _tabular(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
@@ -88,34 +104,45 @@ def _tabular(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
     return chosen
 
 
-def _dqn(images: bool) -> dict[str, Any]:
-    chosen = {
-        "beta": 0.01,
-        "num_envs": 4,
-        "max_grad_norm": 10.0,
-        "n_step": 3,
-        "epsilon_final": 0.05,
-    }
+def _dqn(images: bool, mode: str) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"num_envs": 4, "max_grad_norm": 10.0, "epsilon_final": 0.05}
+    # Sums of several steps follow the policy that acted, and would bias an exploiter.
+    chosen |= {"beta": 0.01, "n_step": 3} if mode == "integrated" else {"beta": 0.1, "n_step": 1}
     if images:
         slower = {"warmup": 20_000, "target_every": 8000, "epsilon_steps": 250_000, "lr": 1e-4}
         return chosen | slower | {"hidden": (512,), "replay_size": 1_000_000, "epsilon_final": 0.01}
-    return chosen | {"warmup": 1000, "batch_size": 64, "epsilon_steps": 10_000}
+    return chosen | {"warmup": 1000, "batch_size": 64, "target_every": 250, "epsilon_steps": 10_000}
 
 
-def _ppo(task: Task, images: bool) -> dict[str, Any]:
-    chosen: dict[str, Any] = {"beta": 0.01, "num_envs": 16, "rollout": 128, "max_grad_norm": 0.5}
-    chosen["exploiter_sil"] = True
-    if isinstance(task.action_space, spaces.Box):
-        chosen["entropy"] = 0.0
-    if images:
+def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
+    decoupled, continuous = mode != "integrated", isinstance(task.action_space, spaces.Box)
+    chosen: dict[str, Any] = {"max_grad_norm": 0.5, "lr": 1e-3, "exploiter_sil": True}
+    # An explorer that is never evaluated can afford a large bonus and a vague policy.
+    chosen |= {"beta": 1.0, "entropy": 0.1} if decoupled else {"beta": 0.02, "entropy": 0.01}
+    if continuous:
+        chosen |= {"entropy": 0.0, "exploiter_entropy": 0.0}  # unbounded, it would only grow
+    if sight(task) == "states":
+        # Short rollouts, because the bonus of so small a space changes quickly.
         return chosen | {
-            "hidden": (512,),
-            "shared_trunk": True,
-            "lr": 2.5e-4,
-            "clip": 0.1,
-            "batch_size": 512,
+            "num_envs": 8,
+            "rollout": 32,
+            "batch_size": 128,
+            "sil_updates": 2,
+            "lr": 5e-4,
         }
-    return chosen | {"activation": "tanh", "lr": 1e-3}
+    chosen |= {
+        "num_envs": 16,
+        "rollout": 128,
+        "batch_size": 512,
+        "shared_trunk": True,
+        "sil_updates": 4,
+    }
+    if sight(task) == "small views":
+        return chosen | {
+            "hidden": (128, 64),
+            "sil": bonus != "none",
+        }
+    return chosen | {"hidden": (512,), "lr": 2.5e-4, "clip": 0.1}
 
 
 def schedules(values: dict[str, Any], steps: int) -> dict[str, int]:

@@ -97,6 +97,7 @@ def _dance_maze() -> dict[str, Any]:
         "batch_size": 32,
         "train_every": 4,
         "n_step": 1,
+        "target_every": 500,
         "max_grad_norm": 0.0,
         "epsilon": 0.1,
         "epsilon_final": 0.1,
@@ -133,6 +134,7 @@ def _dance_atari() -> dict[str, Any]:
         "recurrent": True,
         "sequence_length": 128,
         "sil": False,
+        "gae_lambda": 0.95,
         "bonus_options": {
             "batch_size": 1024,
             "epochs": 4,

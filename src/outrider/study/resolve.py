@@ -70,8 +70,8 @@ def resolve(
     task, env_code = tasks[key]
 
     learner = learner or outline.learner or defaults.learner(task, bonus, given)
-    bonus = "".join((bonus or outline.bonus or defaults.bonus(learner)).split())
-    mode = mode or outline.mode or defaults.mode(learner, bonus)
+    bonus = "".join((bonus or outline.bonus or defaults.bonus(task, learner)).split())
+    mode = mode or outline.mode or defaults.mode(task, learner, bonus)
     catalogue.check_combination(learner, bonus, mode)
     _check_spaces(learner, task)
     if steps is None:

@@ -138,7 +138,7 @@ def _needs(config: Config, machine: Machine) -> tuple[int, str]:
     """
     if is_tabular(config.settings.learner):
         return 1, "cpu"
-    large = defaults.has_large_images(config.task.observation_space)
+    large = defaults.sight(config.task) == "large images"
     device = machine.device
     if device == "auto":
         device = "cuda" if large and machine.gpus else "cpu"
