@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same_learning
-from toy_envs import ACTIONS, OBSERVATIONS, Echo, Recall
+from toy_envs import ACTIONS, OBSERVATIONS, Echo
 
 import outrider
 
@@ -52,7 +52,7 @@ def test_every_kind_of_action(train, does, mode):
 def test_only_the_recurrent_policy_remembers(train, mode):
     def final_return(recurrent):
         settings = {"steps": 30_000, "rollout": 32, "final_episodes": 400, "recurrent": recurrent}
-        return train(Recall, "ppo", "rnd", mode, **settings).summary.final_return[0]
+        return train("outrider/Recall-v0", "ppo", "rnd", mode, **settings).summary.final_return[0]
 
     assert final_return(True) > 0.9
     assert final_return(False) < 0.6

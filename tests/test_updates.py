@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from toy_envs import Counter, Recall
+from toy_envs import Counter
 
 import outrider
 from outrider.core.job import Job
@@ -131,7 +131,7 @@ def test_vtrace_converges_to_the_target_policys_value():
 
 
 def test_a_recurrent_review_reproduces_the_memory_that_acted():
-    ppo = learner_of(Recall, "ppo", recurrent=True, rollout=7, num_envs=3)
+    ppo = learner_of("outrider/Recall-v0", "ppo", recurrent=True, rollout=7, num_envs=3)
     for _ in range(3):
         _, review = reviewed(ppo)
         torch.testing.assert_close(review.memories[-1], ppo.memory)

@@ -112,22 +112,3 @@ class Echo(Toy):
     def step(self, action):
         assert self.action_space.contains(action)
         return self.observe(), float(self.answers(action, self.cue)), True, False, {}
-
-
-class Recall(Toy):
-    """The cue shows at the first step only, and is asked for at the fifth."""
-
-    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
-
-    def begin(self):
-        self.cue = int(self.np_random.integers(2))
-
-    def observe(self):
-        return np.float32([(2 * self.cue - 1) * (self.t == 0), self.t == 4])
-
-    def step(self, action):
-        self.t += 1
-        return self.observe(), float(self.t == 5 and action == self.cue), self.t == 5, False, {}
-
-
-gymnasium.register("Recall-v0", Recall)

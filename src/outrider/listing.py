@@ -8,7 +8,7 @@ from rich.table import Table
 from outrider.bonuses import BONUSES
 from outrider.core.errors import unknown
 from outrider.core.settings import LEARNERS, settable
-from outrider.envs import TASKS
+from outrider.envs import RECALL, TASKS
 from outrider.study import catalogue
 from outrider.study.builtin import builtin_studies, read_study
 
@@ -37,7 +37,13 @@ def show_listing(topic: str | None) -> None:
         ],
         "modes": [("Modes", catalogue.MODE_TEXTS)],
         "presets": [("Presets", catalogue.PRESETS)],
-        "envs": [("Environments", {name: text for name, (_, _, text) in TASKS.items()})],
+        "envs": [
+            (
+                "Environments",
+                {name: text for name, (_, _, text) in TASKS.items()}
+                | {RECALL: "Repeat a cue that has gone"},
+            )
+        ],
         "studies": [("Studies", studies)],
         "settings": list(_settings()),
     }

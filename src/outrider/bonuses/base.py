@@ -92,7 +92,7 @@ class Bonus(Stateful):
 
     Options: ClassVar[type[Checked]] = LearningOptions
     # Options that differ on large images.
-    on_images: ClassVar[dict[str, Any]] = {}
+    on_images: ClassVar[dict[str, Any]] = {"lr": 1e-4}
     # Whether what `observe` returns is meant to depend on other episodes.
     lifelong_memo: ClassVar[bool] = False
     # Whether `loss` meets the conditions of `Graphed`.

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from outrider.bonuses.base import Batch, Bonus
 from outrider.bonuses.options import LearningOptions
-from outrider.core.settings import Rate, Weight, Width
+from outrider.core.settings import Weight, Width
 from outrider.networks.encoder import MLP
 
 
@@ -19,10 +19,9 @@ class EMI(Bonus):
     """r = ‖φ(s′) − φ(s) − ψ(a) − S(s, a)‖²: how far a step is from linear in the embeddings."""
 
     capturable = True
+    on_images = {}
 
     class Options(LearningOptions):
-        lr: Rate = 1e-3
-        """Adam's learning rate."""
         dimensions: Width = 2
         """Size of φ and ψ."""
         error_weight: Weight = 100.0

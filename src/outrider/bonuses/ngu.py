@@ -96,7 +96,7 @@ class PseudoCount(Bonus):
 class NGU(PseudoCount, RND):
     """r = the pseudo-count's bonus × clip(1 + RND's standardised error, 1, 5)."""
 
-    on_images = {}
+    on_images = PseudoCount.on_images
 
     def build(self) -> None:
         super().build()

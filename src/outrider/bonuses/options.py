@@ -20,7 +20,7 @@ class NetworkOptions(Options):
 
 
 class LearningOptions(NetworkOptions):
-    lr: Rate = 1e-4
+    lr: Rate = 1e-3
     """Adam's learning rate."""
     batch_size: Count = 256
     """Transitions in each gradient step."""

@@ -10,7 +10,7 @@ class RND(Bonus):
     """r = mean((f̂(s′) − f(s′))²), where f is frozen and random and f̂ learns to predict it."""
 
     capturable = True
-    on_images = {"features": 512, "hidden": (512, 512)}
+    on_images = {"lr": 1e-4, "features": 512, "hidden": (512, 512)}
 
     def build(self) -> None:
         features, hidden = self.options.features, self.options.hidden

@@ -173,8 +173,8 @@ class PPOSettings(DeepSettings):
     """λ of the advantage estimate."""
     entropy: Weight = 0.01
     """Weight of the entropy bonus."""
-    exploiter_entropy: Weight = 0.01
-    """The same for a decoupled exploiter, which has no exploring to do."""
+    exploiter_kl: Weight = 0.1
+    """Weight of a decoupled exploiter's divergence from the explorer, in place of entropy."""
     value_weight: Weight = 0.5
     """Weight of each value's squared error."""
     normalize_advantages: bool = True

@@ -12,9 +12,11 @@ TASKS: dict[str, tuple[str, int | None, str]] = {
     "outrider/Hallway-v0": ("tasks:hallway", None, "Walk to the goal and stay on it"),
     "outrider/BinaryTree-v0": ("tasks:binary_tree", None, "A tree with no reward"),
 }
+RECALL = "outrider/Recall-v0"
 
 
 def register_envs() -> None:
+    gymnasium.register(RECALL, entry_point="outrider.envs.recall:Recall")
     for env_id, (builder, limit, _) in TASKS.items():
         gymnasium.register(
             env_id,

@@ -54,6 +54,7 @@ class Head(nn.Module):
 class ActorCritic(Network):
     """The critic predicts each value in units of `value_scale` around `value_centre`."""
 
+    first_choices: Tensor
     value_centre: Tensor
     value_scale: Tensor
 
@@ -75,6 +76,8 @@ class ActorCritic(Network):
         self.critic = Head(width, n_streams, 0.0, settings.residual_heads)
         self.log_std = None if self.choices else nn.Parameter(torch.zeros(actions.width))
         self.memory_width = width * self.recurrent * (1 if settings.shared_trunk else 2)
+        firsts = torch.tensor([0, *self.choices]).cumsum(dim=0)[:-1]
+        self.register_buffer("first_choices", firsts, persistent=False)
         self.register_buffer("value_centre", torch.zeros(n_streams))
         self.register_buffer("value_scale", torch.ones(n_streams))
 
@@ -118,16 +121,28 @@ class ActorCritic(Network):
             return -0.5 * distances - normaliser, (normaliser + 0.5 * self.n_outputs).expand(
                 len(outputs)
             )
-        if len(self.choices) == 1:
-            log_probs = functional.log_softmax(outputs, dim=1)
-            chosen = log_probs.gather(1, actions).squeeze(1)
-        else:
-            each = [
-                functional.log_softmax(part, dim=1) for part in outputs.split(self.choices, dim=1)
-            ]
-            picked = [part.gather(1, actions[:, [i]]) for i, part in enumerate(each)]
-            log_probs, chosen = torch.cat(each, dim=1), torch.cat(picked, dim=1).sum(dim=1)
+        log_probs = self.distribution(outputs)
+        chosen = log_probs.gather(1, actions + self.first_choices).sum(dim=1)
         return chosen, -(log_probs.exp() * log_probs).sum(dim=1)
+
+    def distribution(self, outputs: Tensor) -> Tensor:
+        """Every choice's log-probability, or the means followed by the log-deviations."""
+        if self.log_std is not None:
+            return torch.cat([outputs, self.log_std.expand_as(outputs)], dim=1)
+        if len(self.choices) == 1:
+            return functional.log_softmax(outputs, dim=1)
+        return join(
+            [functional.log_softmax(part, dim=1) for part in outputs.split(self.choices, dim=1)]
+        )
+
+    def divergence(self, outputs: Tensor, other: Tensor) -> Tensor:
+        """KL(this policy ‖ the `other` distribution)."""
+        own = self.distribution(outputs)
+        if self.log_std is None:
+            return (own.exp() * (own - other)).sum(dim=1)
+        shift, log_ratio = (own - other).chunk(2, dim=1)
+        distance = shift / other.chunk(2, dim=1)[1].exp()
+        return (0.5 * ((2 * log_ratio).exp() + distance.square() - 1) - log_ratio).sum(dim=1)
 
     def scaled(self, values: Tensor) -> Tensor:
         return values * self.value_scale + self.value_centre

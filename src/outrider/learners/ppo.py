@@ -77,7 +77,7 @@ class PPO(Learner):
             if not warming_up:
                 rewards = {"extrinsic": self.task_rewards(rollout), "intrinsic": bonuses}
                 for agent, review in zip(self.agents, reviews, strict=True):
-                    self.check_finite(agent.learn(rollout, review, rewards, reviews[0].log_probs))
+                    self.check_finite(agent.learn(rollout, review, rewards, reviews[0]))
             for agent in self.agents:
                 agent.network.inputs.update(batch.obs)
         if self.bonus and not warming_up:

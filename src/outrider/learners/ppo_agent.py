@@ -34,6 +34,7 @@ class Review(NamedTuple):
     """What the network made of a rollout before learning from it, shape [T, N, ...]."""
 
     log_probs: Tensor
+    distributions: Tensor
     values: Tensor
     final_values: Tensor
     """Of the true successors."""
@@ -49,7 +50,7 @@ class PPOAgent(Stateful):
     def __init__(self, blueprint: Blueprint, streams: list[Stream], acts: bool, seed: int):
         super().__init__()
         settings = self.settings = blueprint.settings
-        self.entropy_weight = settings.entropy if acts else settings.exploiter_entropy
+        self.acts = acts
         imitates = streams[0].name == "extrinsic" and (
             settings.sil if acts else settings.exploiter_sil
         )
@@ -93,7 +94,12 @@ class PPOAgent(Stateful):
             outputs[:-num_envs], rollout.action.flatten(0, 1)
         )
         return Review(
-            log_probs.view(length, num_envs), values[:-1], final_values, values[1:], before
+            log_probs.view(length, num_envs),
+            network.distribution(outputs[:-num_envs]).unflatten(0, (length, num_envs)),
+            values[:-1],
+            final_values,
+            values[1:],
+            before,
         )
 
     def targets_and_advantages(
@@ -120,11 +126,11 @@ class PPOAgent(Stateful):
         return np.stack(targets, axis=-1), total
 
     def learn(
-        self, rollout: Rollout, review: Review, rewards: dict[str, NDArray], acted: Tensor
+        self, rollout: Rollout, review: Review, rewards: dict[str, NDArray], acted: Review
     ) -> Tensor:
-        """Update on a rollout whose actions had the log-probabilities `acted`. Returns a loss."""
-        settings, network, device = self.settings, self.network, acted.device
-        ratios = (review.log_probs - acted).clamp(max=0).exp()
+        """Update on a rollout that the policy which `acted` has reviewed too. Returns a loss."""
+        settings, network, device = self.settings, self.network, rollout.obs.device
+        ratios = (review.log_probs - acted.log_probs).clamp(max=0).exp()
         targets, advantages = (
             torch.from_numpy(array).to(device)
             for array in self.targets_and_advantages(rollout, review, rewards, ratios.cpu().numpy())
@@ -140,7 +146,14 @@ class PPOAgent(Stateful):
         starts = torch.from_numpy(rollout.starts).to(device)
         columns = [
             c.flatten(0, 1)
-            for c in (rollout.obs, rollout.action, review.log_probs, advantages, targets)
+            for c in (
+                rollout.obs,
+                rollout.action,
+                review.log_probs,
+                acted.distributions,
+                advantages,
+                targets,
+            )
         ]
 
         # A recurrent policy learns on sequences, from the memory that each began with.
@@ -167,6 +180,7 @@ class PPOAgent(Stateful):
         rows: Tensor,
         actions: Tensor,
         old_log_probs: Tensor,
+        acted: Tensor,
         advantages: Tensor,
         targets: Tensor,
         memory: Tensor,
@@ -181,9 +195,13 @@ class PPOAgent(Stateful):
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         surrogate = torch.minimum(ratio * advantages, clipped * advantages)
         value_error = functional.mse_loss(values, targets) * len(self.streams)
-        loss = (
-            settings.value_weight * value_error
-            - surrogate.add(entropy, alpha=self.entropy_weight).mean()
-        )
+        if self.acts:
+            objective = surrogate.add(entropy, alpha=settings.entropy)
+        else:
+            # The data says nothing about actions that the explorer never takes, so keep off them.
+            objective = surrogate.sub(
+                self.network.divergence(outputs, acted), alpha=settings.exploiter_kl
+            )
+        loss = settings.value_weight * value_error - objective.mean()
         self.optimiser.minimise(loss)
         return loss.detach()

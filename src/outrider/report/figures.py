@@ -31,7 +31,7 @@ STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
 }
-MAX_LINES = 16
+MAX_LINES = 20
 # A tenth of a point is as fine as a screen shows, and halves the file.
 PATH_POINT = re.compile(rb"^(L) (-?\d+\.\d)\d* (-?\d+\.\d)\d* $", re.MULTILINE)
 

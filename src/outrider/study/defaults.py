@@ -120,7 +120,7 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
     # An explorer that is never evaluated can afford a large bonus and a vague policy.
     chosen |= {"beta": 1.0, "entropy": 0.1} if decoupled else {"beta": 0.02, "entropy": 0.01}
     if continuous:
-        chosen |= {"entropy": 0.0, "exploiter_entropy": 0.0}  # unbounded, it would only grow
+        chosen["entropy"] = 0.0  # unbounded, it would only grow
     if sight(task) == "states":
         # Short rollouts, because the bonus of so small a space changes quickly.
         return chosen | {
@@ -137,6 +137,7 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
         "shared_trunk": True,
         "sil_updates": 4,
     }
+    chosen["exploiter_kl"] = 0.5  # values learned off-policy from partial views are less reliable
     if sight(task) == "small views":
         return chosen | {
             "hidden": (128, 64),
