@@ -17,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 import outrider
-from outrider.networks.layout import MINIGRID_CODES
+from outrider.core.settings import MINIGRID_CODES
 
 MAZE, DOOR_KEY = "outrider/EmptyMaze-v0", "MiniGrid-DoorKey-8x8-v0"
 COUNTS = np.array([4, *MINIGRID_CODES * 49])

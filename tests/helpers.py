@@ -6,9 +6,10 @@ from outrider.study.shards import GROUPS
 from outrider.study.store import Store
 
 
-def stored(result_or_folder):
-    """The results of a folder's only configuration."""
-    (run,) = Store(Path(getattr(result_or_folder, "out", result_or_folder))).runs.values()
+def stored(result_or_folder, bonus=None):
+    """The results of a folder's only configuration, or its only one with this bonus."""
+    runs = Store(Path(getattr(result_or_folder, "out", result_or_folder))).runs.values()
+    (run,) = [run for run in runs if bonus in (None, run.settings.bonus)]
     return run.results(GROUPS)[0]
 
 

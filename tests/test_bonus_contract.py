@@ -247,3 +247,12 @@ def test_the_checks_catch_each_kind_of_fault(members, message):
     outrider.check_bonus(Counting, VECTOR)
     with pytest.raises(outrider.ConformanceError, match=message):
         outrider.check_bonus(type("Faulty", (Counting,), members), VECTOR)
+
+
+def test_pixels_that_were_already_scaled_are_refused():
+    space = spaces.Box(0, 255, (9, 9, 3), np.uint8)
+    obs, action, next_obs, done = rollout(observations=space)
+    bonus = outrider.make_bonus("rnd", space, CHOICE, num_envs=3)
+    with pytest.raises(ValueError, match="unscaled"):
+        bonus.process(obs / 255, action, next_obs / 255, done)
+    assert bonus.process(obs * 1.0, action, next_obs * 1.0, done).all()

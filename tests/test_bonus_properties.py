@@ -94,11 +94,25 @@ def test_real_valued_states_count_as_one_when_they_are_close():
     bounded = raw("first-visit", spaces.Box(0, 1, (2,)))
     assert walk(bounded, [[0.5, 0.5], [0.201, 0.7], [0.202, 0.701], [0.3, 0.7]]) == [1, 0, 1]
 
+    assert walk(raw("first-visit"), [0, 0, 1, 0]) == [0, 1, 0]  # the start counts as visited
+
     noise = np.random.default_rng(0).normal(size=(1001, 2))
     lingering, roaming = raw("first-visit", PLANE, cells=256), raw("first-visit", PLANE, cells=256)
     for bonus in (lingering, roaming):
         walk(bonus, 100 * noise, ends=[999])
     assert sum(walk(lingering, 20 + 0.01 * noise)) <= 4 and sum(walk(roaming, 100 * noise)) > 100
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Box(-1, 1, (17,)), spaces.Box(0, 1, (9, 9, 1)), spaces.Box(-np.inf, np.inf, (1,))],
+)
+def test_standing_still_is_no_first_visit_whatever_the_others_do(space):
+    bonus, rng, paid = raw("first-visit", space, num_envs=2), np.random.default_rng(0), 0
+    for _ in range(200):
+        obs = np.stack([1e-6 * rng.random(space.shape), rng.random(space.shape)])[None]
+        paid += bonus.process(obs, np.zeros((1, 2), int), obs, np.zeros((1, 2)))[0, 0]
+    assert paid <= 5
 
 
 def test_two_minigrid_states_with_one_view_have_one_key():
@@ -111,7 +125,9 @@ def test_two_minigrid_states_with_one_view_have_one_key():
     views = [env.step(2)[0] for _ in range(2)]  # two cells along a long wall
     assert tuple(env.unwrapped.agent_pos) == (3, 1)
     obs = {key: np.array([[view[key]] for view in views]) for key in ("image", "direction")}
-    assert bonus.process(obs, np.zeros((2, 1), int), obs, np.zeros((2, 1))).tolist() == [[1], [0]]
+    assert bonus.process(
+        {**obs, "direction": obs["direction"] + 1}, np.zeros((2, 1), int), obs, np.zeros((2, 1))
+    ).tolist() == [[1], [0]]
 
 
 def test_novelty_is_one_over_the_root_of_the_lifelong_count():
@@ -164,7 +180,7 @@ def test_icms_forward_loss_reaches_the_features_only_if_asked(detach):
 def test_ride_is_the_change_in_features_over_the_root_of_visits():
     bonus = raw("ride", features=2)
     bonus.embedding.encoder.forward = table([[0, 0], [3, 4]])
-    assert score_only(bonus, [0, 1, 1, 1, 0, 1]) == pytest.approx([5, 0, 0, 5, 2.5])
+    assert score_only(bonus, [0, 1, 1, 1, 0, 1]) == pytest.approx([5, 0, 0, 5 / math.sqrt(2), 2.5])
 
 
 def test_e3b_on_one_hot_features_is_an_inverse_count():

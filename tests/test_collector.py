@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from toy_envs import Counter
 
@@ -16,8 +17,8 @@ from outrider.networks.actions import ActionLayout
 from outrider.networks.layout import ObservationLayout
 
 
-def collector_of(groups, spaces, length, **options):
-    layouts = ObservationLayout(spaces.observation_space), ActionLayout(spaces.action_space)
+def collector_of(groups, env, length, **options):
+    layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
     collector = Collector(groups, *layouts, length, (0, 0), torch.device("cpu"), **options)
     collector.reset(seed=0)
     return collector
@@ -67,6 +68,11 @@ def test_atari_back_ends_agree_on_episodes_and_frames(backend):
         rollout.obs[6], rollout.obs[1]
     )
     assert not torch.equal(rollout.next_obs[4], rollout.obs[5])
+
+    assert (
+        not rollout.obs.view(12, 3, 4, -1)[5, :, :3].any()
+        and rollout.obs.view(12, 3, 4, -1)[6, :, 2].any()
+    )
 
     reference = gather(atari("ale", max_episode_steps=5), action=3)
     newest = (
@@ -129,3 +135,17 @@ def test_a_million_atari_transitions_take_about_7_gb():
     replay.add(gather(collector), np.zeros((100, 2)), np.zeros((200, 0), np.float32))
     assert replay.written.tolist() == [104, 104]
     assert 100 * (replay.rings.nbytes + replay.transitions.nbytes) < 7.1e9
+
+
+def test_channels_that_are_no_stack_do_not_shrink_replay():
+    class Planes(Counter):
+        observation_space = spaces.Box(0, 255, (6, 9, 8), np.uint8)
+
+        def observe(self):
+            return self.np_random.integers(256, size=(6, 9, 8), dtype=np.uint8)
+
+    collector = collector_of([GymnasiumEnvs(SyncVectorEnv([Planes]))], Planes, 6)
+    replay = Replay(collector.observations, 120, 1, 6)
+    for _ in range(30):
+        replay.add(gather(collector), np.zeros((6, 1)), np.zeros((6, 0), np.float32))
+    assert replay.end - replay.oldest == 90  # four frames for each episode of three steps

@@ -95,7 +95,7 @@ class Continuous(Counter):
     action_space = spaces.Box(-1, 1, (2,))
 
 
-def model_of(algorithm, normalise, **arguments):
+def model_of(algorithm, normalise, with_bonus=True, **arguments):
     sb3 = pytest.importorskip("stable_baselines3")
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
@@ -104,7 +104,7 @@ def model_of(algorithm, normalise, **arguments):
     if normalise:
         envs = VecNormalize(envs, norm_reward=normalise == "all")
     model = getattr(sb3, algorithm)("MlpPolicy", envs, gamma=0.5, device="cpu", **arguments)
-    return model, outrider.add_bonus(model, **SPY)
+    return model, outrider.add_bonus(model, **SPY) if with_bonus else None
 
 
 @pytest.mark.parametrize("normalise", [None, "observations", "all"])
@@ -139,3 +139,12 @@ def test_a_second_bonus_is_refused():
     model, _ = model_of("A2C", "all")
     with pytest.raises(outrider.UsageError, match="already has a bonus"):
         outrider.add_bonus(model, "rnd")
+
+
+def test_evaluation_callbacks_still_synchronise_vecnormalize():
+    from stable_baselines3.common.callbacks import EvalCallback
+
+    (model, _), (other, _) = model_of("A2C", "all"), model_of("A2C", "all", with_bonus=False)
+    callback = EvalCallback(other.get_env(), eval_freq=5, n_eval_episodes=2, verbose=0)
+    model.learn(20, callback=callback)
+    assert callback.last_mean_reward == 1

@@ -125,7 +125,7 @@ def test_folders_are_compared_and_unlike_runs_are_not_ranked(train):
 
     assert "sweep + recency, decoupled did best" in page("a", "b")
     assert "No ranking: these runs differ in steps" in page("a", "short")
-    assert "No ranking: these runs differ in gamma" in page("a", "patient")
+    assert "leads with final return" in page("a", "patient")  # AULC would depend on γ
     assert "dyna" not in Path("a/report.html").read_text(encoding="utf-8")
 
 
@@ -139,3 +139,12 @@ def test_an_unfinished_study_has_a_report(folder):
     for shard in shards[1:]:
         shard.unlink()
     assert "32 of the planned runs" in outrider.make_report("partial").read_text(encoding="utf-8")
+
+
+def test_a_sweep_of_sizes_gives_each_agent_one_line():
+    agents = [{"label": "A", "bonus": "recency"}, {"label": "B", "bonus": "none"}]
+    study = {"envs": ["outrider/DeepSea-v0"], "agents": agents, "sweep": {"env.size": [8, 10, 12]}}
+    page = outrider.run_study(study, steps=2000, seeds=5, quiet=True).report.read_text(
+        encoding="utf-8"
+    )
+    assert "A did best, with AULC averaged over size" in page

@@ -5,8 +5,10 @@ import gymnasium
 import pandas as pd
 import pytest
 from helpers import assert_same_learning
+from toy_envs import Counter
 
 import outrider
+from outrider.study.fingerprint import fingerprint
 from outrider.study.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -110,3 +112,63 @@ def test_newer_and_damaged_folders_are_explained(train):
     Path("run/outrider.json").write_text("{")
     with pytest.raises(outrider.UsageError, match=r"outrider\.json is damaged"):
         outrider.make_report("run")
+
+
+def test_a_smoke_test_does_not_spoil_the_run_after_it(train, capsys):
+    train("outrider/Maze-v0", steps=200, out="run")
+    real = train("outrider/Maze-v0", steps=20_000, out="run", quiet=False).summary
+    assert "starts afresh" in capsys.readouterr().out
+    assert real.aulc[0] == train("outrider/Maze-v0", steps=20_000, out="fresh").summary.aulc[0]
+    assert outrider.load("run").steps == 20_000
+
+
+def test_aulc_has_no_value_without_a_scheduled_evaluation(train):
+    assert train("outrider/Maze-v0", steps=100, eval_every=101).summary.aulc.isna().all()
+
+
+def test_an_id_that_the_user_registered_is_told_apart_by_its_arguments(train):
+    for pay in (1, 7):
+        gymnasium.registry.pop("Mine-v0", None)
+        gymnasium.register("Mine-v0", Counter, kwargs={"rewards": (0, 0, pay)})
+        assert train("Mine-v0", steps=64, out="run").summary.final_return[0] == pay
+
+
+EDITS = """
+import dataclasses, types, numpy, torch
+config = types.ModuleType("config")
+config.PAY = {module}
+
+@dataclasses.dataclass
+class Options:
+    pays: list
+
+    def make(self):
+        return Env
+
+class Env:
+    _PRIVATE = {private}
+    table = numpy.zeros({shape}), torch.tensor({tensor}), {nesting}
+
+    @property
+    def pay(self):
+        return config.PAY + {getter}
+
+    @staticmethod
+    def cost():
+        return {static}
+
+factory = Options([{field}]).make
+"""
+ORIGINAL = dict.fromkeys(["module", "private", "tensor", "getter", "static", "field"], 1)
+ORIGINAL |= {"shape": (2, 3), "nesting": [[1], [2, 3]]}
+
+
+@pytest.mark.parametrize("name", ORIGINAL)
+def test_any_edit_changes_the_fingerprint(name):
+    def digest(values):
+        names = {"__name__": "__main__"}
+        exec(EDITS.format(**values), names)
+        return fingerprint(names["factory"])
+
+    edit = {"shape": (3, 2), "nesting": [[1, 2], [3]]}.get(name, 7)
+    assert digest(ORIGINAL) == digest(ORIGINAL) != digest(ORIGINAL | {name: edit})

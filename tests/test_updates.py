@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -291,3 +292,23 @@ def test_a_small_kernel_on_patches_is_the_large_strided_kernel(dtype):
     torch.testing.assert_close(
         torch.conv2d(patches(images).double(), patches(kernel).double()), expected
     )
+
+
+def test_a_whole_minigrid_is_read_as_symbols_too():
+    wrappers = pytest.importorskip("minigrid.wrappers")
+
+    def make():
+        return wrappers.ImgObsWrapper(
+            wrappers.FullyObsWrapper(gymnasium.make("MiniGrid-DoorKey-8x8-v0"))
+        )
+
+    ppo = learner_of(make, "ppo", num_envs=1, rollout=4)
+    ppo.advance(4)
+    assert ppo.exploiter.inputs.code_counts.tolist() == [11, 6, 4] * 64
+
+
+def test_the_policy_tells_apart_states_far_from_those_it_has_seen():
+    inputs = Inputs(ObservationLayout(spaces.Box(-np.inf, np.inf, (2,))))
+    inputs.update(torch.tensor([[-0.1, 0.0], [0.1, 0.0]]))
+    far = inputs(torch.tensor([[1.0, 1.0], [1.5, 2.0], [2.0, 3.0]])).numbers[0]
+    assert (far.diff(dim=0) > 0.5).all() and far.max() < 12

@@ -139,6 +139,8 @@ def make_report(
         raise unknown("format", format, ("pdf", "svg"))
     if out and Path(out).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The report is a page, so its name must end in .html, not {out}.")
+    if export and Path(export).is_file():
+        raise UsageError(f"Exports go to a folder, and {export} is a file.")
     stores = [Store(path) for path in dict.fromkeys(map(Path, folders))]
     if not stores:
         raise UsageError("Name at least one run folder.")

@@ -74,7 +74,7 @@ def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) ->
     if env is not None:
         named = EnvSource.of(env, env_args)
         return replace(named, args=stored.args) if named.name == stored.name else named
-    if settings.env_code or stored.runs_user_code:
+    if stored.runs_user_code or (settings.env_code and settings.env not in gymnasium.registry):
         raise UsageError(
             f"This run used your own environment, {settings.env}. A stored run never imports "
             "code, so name it again with --env (env= in Python)."

@@ -110,8 +110,12 @@ def _pick(store: Store, which: Mapping[str, Any]) -> StoredRun:
     matching = [
         name for name, flat in flats.items() if all(flat.get(k) == v for k, v in which.items())
     ]
-    if len(matching) == 1:
-        return store.runs[matching[0]]
+    runs = [store.runs[name] for name in matching]
+    # Of a short trial and the real run that followed it, the longer is meant.
+    if runs and all(run in store.alike(runs[0].settings) for run in runs):
+        return max(
+            runs, key=lambda run: max((results.steps for results in run.results()), default=0)
+        )
     names = matching or list(flats)
     keys = distinguishing([[store.runs[name].settings for name in names]])
     keys = [key for key in keys if key in NAMES] or keys or list(NAMES)

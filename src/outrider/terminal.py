@@ -9,6 +9,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from outrider.envs.backends import has_rooms
 from outrider.report import claims, tables, verdicts
 from outrider.report.content import Chapter
 from outrider.study.runner import Work
@@ -63,18 +64,15 @@ def show_plan(console: Console, work: list[Work]) -> None:
     console.print(
         f"Runs: {runs:,}, of which {runs - missing:,} are stored. Steps to take: {steps:,}."
     )
-    for item in work:
-        settings = item.config.settings
-        kept = [
-            f"{name}={getattr(item.run.settings, name)}"
-            for name in sorted(item.config.fitted)
-            if item.run and getattr(item.run.settings, name) != getattr(settings, name)
-        ]
-        if kept:
-            console.print(
-                f"{settings.learner} + {settings.bonus} on {settings.env} keeps the schedules "
-                f"fitted to its first budget: {', '.join(kept)}. A new folder would refit them."
-            )
+    if any(
+        has_rooms(i.config.source) and not getattr(i.config.settings, "count_rooms", 1)
+        for i in work
+    ):
+        console.print(
+            "Rooms are not counted. Install the extra 'envpool', or set count_rooms=true."
+        )
+    for note in dict.fromkeys(note for item in work for note in item.notes):
+        console.print(note)
 
 
 @contextmanager

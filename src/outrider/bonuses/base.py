@@ -95,7 +95,7 @@ class Bonus(Stateful):
     on_images: ClassVar[dict[str, Any]] = {"lr": 1e-4}
     # Whether what `observe` returns is meant to depend on other episodes.
     lifelong_memo: ClassVar[bool] = False
-    # Whether `loss` meets the conditions of `Graphed`.
+    # Whether `loss` meets the conditions of `Graphed`. Subclasses do not inherit this.
     capturable: ClassVar[bool] = False
 
     def __init__(self, context: Context, options: Any):
@@ -111,7 +111,7 @@ class Bonus(Stateful):
         self.build()
         self.to(context.device)
         self.optimiser = Adam(self.parameters(), getattr(options, "lr", 1e-4))
-        self._descend = Graphed(self._gradient_step, self.capturable)
+        self._descend = Graphed(self._gradient_step, vars(type(self)).get("capturable", False))
 
     @property
     def device(self) -> torch.device:

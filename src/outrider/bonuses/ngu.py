@@ -96,6 +96,8 @@ class PseudoCount(Bonus):
 class NGU(PseudoCount, RND):
     """r = the pseudo-count's bonus × clip(1 + RND's standardised error, 1, 5)."""
 
+    capturable = True
+
     on_images = PseudoCount.on_images
 
     def build(self) -> None:

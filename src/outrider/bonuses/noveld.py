@@ -12,6 +12,8 @@ from outrider.core.settings import Fraction
 class NovelD(EpisodicallyCounted, RND):
     """r = max(n(s′) − α·n(s), 0)·1[N_ep(s′) = 1], with RND's novelty n = ‖f̂ − f‖."""
 
+    capturable = True
+
     class Options(LearningOptions, GridOptions):
         alpha: Fraction = 0.5
         """How much of the previous state's novelty is subtracted."""

@@ -1,5 +1,6 @@
 """Exact counts of observations."""
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -37,7 +38,9 @@ class EpisodicallyCounted(Bonus):
 
     def observe(self, arrivals: Arrivals) -> NDArray:
         self.keys.update(arrivals.next_obs)
-        return self.visits.add(self.keys(arrivals.next_obs), arrivals.env, arrivals.step)
+        starts = np.flatnonzero(arrivals.step == 1)
+        keys = self.keys(torch.cat([arrivals.obs[starts], arrivals.next_obs]))
+        return self.visits.add(keys[len(starts) :], arrivals.env, starts, keys[: len(starts)])
 
 
 class FirstVisit(EpisodicallyCounted):

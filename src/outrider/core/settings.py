@@ -16,6 +16,8 @@ from outrider.core.errors import UsageError, unknown
 Mode = Literal["integrated", "decoupled", "decoupled-intrinsic"]
 MODES: tuple[str, ...] = get_args(Mode)
 
+# How many objects, colours and states (or agent directions) a MiniGrid cell can show.
+MINIGRID_CODES = (11, 6, 4)
 MAX_STEPS = 4 * 10**9
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -121,6 +123,8 @@ class DeepSettings(Settings):
     """Of image networks and dynamics models: float32, bfloat16, or auto by the hardware."""
     backend: Literal["gymnasium", "processes", "ale", "envpool"] = "gymnasium"
     """What steps the environments: gymnasium, processes (one each), ale or envpool."""
+    count_rooms: bool = False
+    """Whether rooms are counted in Montezuma's Revenge and Pitfall; the ale back end cannot."""
     clip_rewards: bool = False
     """Whether learners see only the sign of each reward."""
     reward_free: bool = False
@@ -177,6 +181,8 @@ class PPOSettings(DeepSettings):
     """Weight of a decoupled exploiter's divergence from the explorer, in place of entropy."""
     value_weight: Weight = 0.5
     """Weight of each value's squared error."""
+    rescale_values: bool = True
+    """Whether values are learned in units of their running scale (PopArt)."""
     normalize_advantages: bool = True
     """Whether each rollout's advantages are standardised."""
     advantage_scale: Weight = 1.0

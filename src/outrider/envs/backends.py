@@ -64,19 +64,22 @@ class EnvPoolEnvs(Envs):
                 "noop_max": 1,  # an exclusive bound
                 "use_fire_reset": False,
             }
+        self.is_atari = source.game is not None
         self.pool: Any = None
 
     def reset(self, seed: int) -> Any:
         # A pool takes its seed only when it is made.
         self.pool = self.envpool.make_gymnasium(self.task, seed=seed, **self.config)
-        return self.pool.reset()[0]
+        self.frames_seen = np.ones(self.num_envs, int)
+        return self._padded(self.pool.reset()[0])
 
     def send(self, actions: NDArray) -> None:
         self.pool.send(actions)
 
     def recv(self) -> Step:
         obs, reward, terminated, truncated, info = self.pool.recv()
-        done, final_obs = terminated | truncated, None
+        self.frames_seen += 1
+        obs, done, final_obs = self._padded(obs), terminated | truncated, None
         rooms = {} if self.room_byte is None else {"room": info["ram"][:, self.room_byte]}
         if done.any():
             # Left alone, the pool would spend its next step on the reset.
@@ -84,7 +87,14 @@ class EnvPoolEnvs(Envs):
             first, first_info = self.pool.reset(np.flatnonzero(done).astype(np.int32))
             for key in obs if isinstance(obs, dict) else [...]:
                 obs[key][first_info["env_id"]] = first[key]
-        return Step(obs, reward, terminated, done, final_obs, rooms)
+            self.frames_seen[done] = 1
+        return Step(self._padded(obs), reward, terminated, done, final_obs, rooms)
+
+    def _padded(self, obs: Any) -> Any:
+        """EnvPool fills a new Atari stack with its first frame, where the protocol has zeros."""
+        if self.is_atari:
+            obs[np.arange(atari.STACK) < atari.STACK - self.frames_seen[:, None]] = 0
+        return obs
 
     def close(self) -> None:
         self.pool = None
@@ -104,14 +114,18 @@ def _envpool_has(source: EnvSource) -> bool:
     return name in import_extra("envpool", "envpool").list_all_envs()
 
 
-def fastest_backend(source: EnvSource) -> str:
+def has_rooms(source: EnvSource) -> bool:
+    return source.game is not None and source.game.name in atari.ROOM_BYTES
+
+
+def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
     """EnvPool for MiniGrid, and for the games whose rooms it can count; ALE's for the rest."""
     game = source.game if source.args.keys() <= atari.VECTOR_ARGUMENTS else None
     if game and game.name not in atari.ROOM_BYTES:
         return "ale"
     if importlib.util.find_spec("envpool") and _envpool_has(source):
         return "envpool"
-    return "ale" if game else "gymnasium"
+    return "ale" if game and not must_count_rooms else "gymnasium"
 
 
 def check_backend(backend: str, source: EnvSource, counted: bool) -> None:

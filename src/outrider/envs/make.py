@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium import spaces, wrappers
 
 from outrider.core.errors import UsageError, import_extra, unknown
-from outrider.core.settings import check_range
+from outrider.core.settings import MINIGRID_CODES, check_range
 from outrider.envs.atari import Game, make_atari
 from outrider.envs.maze_file import read_maze
 
@@ -64,7 +66,7 @@ class EnvSource:
             env = self.factory(**args)
             if not isinstance(env, gymnasium.Env):
                 raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")
-            return env
+            return _declare_symbols(env)
         env_id = self.name
         if self.maze:
             # No path is longer than the floor is large, so this limit leaves room for detours.
@@ -77,10 +79,18 @@ class EnvSource:
         try:
             if game := self.game:
                 return make_atari(env_id, game, {"disable_env_checker": True, **args})
-            return gymnasium.make(env_id, **{"disable_env_checker": True, **args})
+            return _declare_symbols(gymnasium.make(env_id, **{"disable_env_checker": True, **args}))
         except UsageError:
             raise
-        except (gymnasium.error.Error, TypeError, ValueError, KeyError, ImportError) as error:
+        except (
+            gymnasium.error.Error,
+            TypeError,
+            ValueError,
+            LookupError,
+            AttributeError,
+            AssertionError,
+            ImportError,
+        ) as error:
             raise UsageError(f"Cannot make {self.name}: {error}") from error
 
     def make_renderable(self) -> gymnasium.Env:
@@ -94,6 +104,21 @@ class EnvSource:
         ):
             raise UsageError(f'A video needs {self.name} to render with render_mode="rgb_array".')
         return env
+
+
+def is_minigrid(env: gymnasium.Env) -> bool:
+    return any(kind.__module__.startswith("minigrid.") for kind in type(env.unwrapped).__mro__)
+
+
+def _declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
+    """MiniGrid declares its grids of symbols as pixels. Drawn ones are at least 40 wide."""
+    space = env.observation_space
+    if not (is_minigrid(env) and isinstance(space, spaces.Box) and space.dtype == np.uint8):
+        return env
+    if len(space.shape) != 3 or space.shape[2] != 3 or max(space.shape) >= 32:
+        return env
+    symbols = spaces.MultiDiscrete(np.broadcast_to(MINIGRID_CODES, space.shape), np.uint8)
+    return wrappers.TransformObservation(env, lambda grid: grid, symbols)
 
 
 def _register(env_id: str) -> None:

@@ -25,6 +25,8 @@ def read_maze(path: Path) -> str:
 
 def parse_maze(text: str) -> list[str]:
     """The rows of a drawing. A fault is reported with its line and column in `text`."""
+    if not isinstance(text, str):
+        raise UsageError(f"A maze's layout is one text with a line for each row, not {text!r}.")
     lines = [(n, line.rstrip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise UsageError("The maze is empty.")

@@ -22,6 +22,9 @@ class Picture:
     """The states marked as goals."""
     arrows: NDArray
     """[states, actions, 2]: the row and column direction that each action aims in."""
+    first_state: int = 0
+    moves: NDArray = field(default_factory=lambda: np.zeros((0, 0), int))
+    """[states, actions]: the last phase's likeliest successor; -1 if it ends the episode."""
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces, wrappers
 
+from outrider.core.errors import UsageError
 from outrider.core.tally import Census
 from outrider.envs.discrete import count_states, finite_core
 from outrider.envs.finite_env import FiniteEnv
-from outrider.envs.make import EnvSource
+from outrider.envs.make import EnvSource, is_minigrid
 from outrider.envs.mdp import FiniteMDP, Picture
 from outrider.envs.toy_text import toy_text_mdp
 
@@ -34,9 +37,16 @@ class Task:
     observe: Callable[[int], Any] | None = None
     """What the agent sees in each of those states, unless a wrapper may alter it."""
 
-    @property
+    @cached_property
     def picture(self) -> Picture | None:
-        return self.countable.picture if self.countable else None
+        mdp = self.countable
+        if mdp is None or mdp.picture is None:
+            return None
+        likeliest = mdp.probabilities[-1].argmax(axis=-1)[..., None]
+        moves = np.take_along_axis(
+            np.where(mdp.terminals[-1], -1, mdp.successors[-1]), likeliest, -1
+        )
+        return replace(mdp.picture, first_state=int(mdp.start.argmax()), moves=moves[..., 0])
 
     @property
     def table_shape(self) -> tuple[int, int] | None:
@@ -85,9 +95,13 @@ def inspect_task(source: EnvSource) -> Task:
             observe = core.observe if unaltered and type(core) is FiniteEnv else None
         elif unaltered and (countable := toy_text_mdp(env.unwrapped)):
             observe = int  # type: ignore[assignment]
+            if source.make().get_wrapper_attr("P") != env.get_wrapper_attr("P"):
+                raise UsageError(
+                    f"{source.name} draws a new map each time it is made. Give it a desc."
+                )
         if countable and countable.horizon:
             limits.append(countable.horizon)
-        if type(env.unwrapped).__module__.startswith("minigrid."):
+        if is_minigrid(env):
             env.reset(seed=0)  # some layouts set their limit only now
             limits.append(env.get_wrapper_attr("max_steps"))
         limit = min(limits, default=None)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
+from outrider.core.errors import UsageError
 from outrider.envs.mdp import FiniteMDP
 
 
@@ -22,4 +23,6 @@ def toy_text_mdp(env: Any) -> FiniteMDP | None:
             table[0, state, action, : len(outcomes)] = outcomes
     probabilities, successors, rewards, terminals = np.moveaxis(table, -1, 0)
     start = np.asarray(env.initial_state_distrib, float)
+    if not np.allclose([start.sum(), *probabilities.sum(axis=-1).flat], 1):
+        raise UsageError("The environment has no start, or probabilities that do not sum to 1.")
     return FiniteMDP(successors.astype(int), probabilities, rewards, terminals != 0, start)

@@ -10,7 +10,6 @@ from outrider.bonuses.base import Bonus, Context
 from outrider.bonuses.factory import build_bonus
 from outrider.core.job import Job
 from outrider.core.seeding import Stream, stream_seed
-from outrider.envs.atari import ROOM_BYTES
 from outrider.envs.backends import make_envs
 from outrider.envs.vector import Envs
 from outrider.learners import dqn, ppo
@@ -47,12 +46,9 @@ def learner(job: Job, plan: Blueprint, cleanup: ExitStack) -> Learner:
         for size in group_sizes(settings, plan.device)
     ]
     length = dqn.rollout_length(settings) if is_dqn else settings.rollout
-    counts_rooms = (
-        bool(job.source.game and job.source.game.name in ROOM_BYTES) and settings.backend != "ale"
-    )
     layouts = plan.observations, plan.actions
     collector = Collector(
-        groups, *layouts, length, table, plan.device, settings.difficulty_key, counts_rooms
+        groups, *layouts, length, table, plan.device, settings.difficulty_key, settings.count_rooms
     )
     make = dqn.DQN if is_dqn else ppo.PPO
     return make(plan, collector, _bonus(job, plan), stream_seed(seed, Stream.LEARNER))

@@ -145,11 +145,8 @@ class DQN(Learner):
         rollout = self.collector.take()
         batch, _ = self.admit(rollout)
         self.replay.add(rollout, self.task_rewards(rollout), batch.memo.cpu().numpy())
-        # Input statistics come from the warm-up alone: if they moved, every value would too.
-        if self.steps <= max(self.settings.warmup, len(batch.obs)):
-            for agent in self.agents:
-                agent.online.inputs.update(batch.obs)
-                agent.target.inputs.update(batch.obs)
+        for agent in self.agents:
+            agent.online.inputs.update(batch.obs)
 
     def _learn(self) -> None:
         if not self.batches:

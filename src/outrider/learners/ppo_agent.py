@@ -140,7 +140,8 @@ class PPOAgent(Stateful):
             # policy would flee to whichever actions the other one never takes.
             advantages = advantages - (ratios * advantages).sum() / (ratios.sum() + 1e-8)
             advantages = advantages / (advantages.square().mean().sqrt() + 1e-8)
-        network.rescale(targets.flatten(0, 1))
+        if settings.rescale_values:
+            network.rescale(targets.flatten(0, 1))
         targets = (targets - network.value_centre) / network.value_scale
         advantages = settings.advantage_scale * ratios * advantages
         starts = torch.from_numpy(rollout.starts).to(device)

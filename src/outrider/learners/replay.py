@@ -78,18 +78,30 @@ class Replay(Stateful):
 
     def __init__(self, layout: ObservationLayout, size: int, num_envs: int, rollout_length: int):
         super().__init__()
-        self.layout, self.depth = layout, layout.frames
         # At least one rollout must fit, even if none of its frames is shared.
-        self.slots = max(size // num_envs, 2 * self.depth * rollout_length)
-        self.rings = np.zeros((num_envs, self.slots, layout.row_bytes // self.depth), np.uint8)
+        self.layout, self.slots = layout, max(size // num_envs, 2 * layout.frames * rollout_length)
         self.written = np.zeros(num_envs, np.int64)
         self.transitions = np.zeros((self.slots, num_envs), TRANSITION)
-        self.memos = np.zeros((self.slots, num_envs, 0), np.float32)
+        self._allocate(depth=layout.frames, memo_width=0)
         self.oldest, self.end = 0, 0
+
+    def _allocate(self, depth: int, memo_width: int) -> None:
+        self.depth, num_envs = depth, len(self.written)
+        self.rings = np.zeros((num_envs, self.slots, self.layout.row_bytes // depth), np.uint8)
+        self.memos = np.zeros((self.slots, num_envs, memo_width), np.float32)
 
     def add(self, rollout: Rollout, reward: NDArray, memo: NDArray) -> None:
         """Store a rollout with its extrinsic rewards and the bonus's [T·N, k] memos."""
         length, num_envs = rollout.done.shape
+        if self.end == 0:
+            # Channels that only look like a stack are stored as one frame.
+            before, after = (
+                rows.unflatten(2, (self.depth, -1)) for rows in (rollout.obs, rollout.next_obs)
+            )
+            slides = (before[:, :, 1:] == after[:, :, :-1]).flatten(2).all(
+                dim=2
+            ).float().mean() > 0.9
+            self._allocate(self.depth if slides else 1, memo.shape[1])
         stacks = tuple(
             rows.cpu().numpy().view(np.uint8).reshape(length, num_envs, self.depth, -1)
             for rows in (rollout.obs, rollout.next_obs)
@@ -97,8 +109,6 @@ class Replay(Stateful):
         starts = np.zeros((2, length, num_envs), np.int64)
         _write(self.rings, self.written, stacks, starts)  # type: ignore[arg-type]
 
-        if self.end == 0:
-            self.memos = np.zeros((self.slots, num_envs, memo.shape[1]), np.float32)
         rows = np.arange(self.end, self.end + length) % self.slots
         columns = (*starts, rollout.action[..., 0].cpu().numpy(), reward, *rollout[4:6])
         for name, values in zip(TRANSITION.names or (), columns, strict=True):
@@ -139,5 +149,8 @@ class Replay(Stateful):
 
     def set_extra_state(self, state: dict) -> None:
         super().set_extra_state(state["rest"])
+        memos = self.memos
+        self._allocate(self.depth, 0)
+        self.memos = memos
         for ring, used in zip(self.rings, state["rings"], strict=True):
             ring[: len(used)] = used.numpy()

@@ -45,6 +45,7 @@ class Convolutions(nn.Module):
         activation: Callable[[Tensor], Tensor],
         last_kernel: int,
         dtype: torch.dtype,
+        gain: float,
     ):
         super().__init__()
         channels, height, width = shape
@@ -63,14 +64,15 @@ class Convolutions(nn.Module):
         for weight in self.parameters():
             nn.init.orthogonal_(weight, math.sqrt(2)) if weight.ndim > 1 else nn.init.zeros_(weight)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.gain = gain
         self.activation, self.dtype, self.width = activation, dtype, channels * height * width
 
     def forward(self, images: Tensor) -> Tensor:
         values = images if images.dtype == torch.uint8 else images.to(self.dtype)
         values = patches(values) if self.large else values
         values = values.to(self.dtype, memory_format=torch.channels_last)
-        if images.dtype == torch.uint8:
-            values = values.mul_(1 / 255)
+        if self.gain != 1:
+            values = values * self.gain
         for layer in self.layers:
             values = self.activation(layer(values))
         return values.permute(0, 2, 3, 1).flatten(1)

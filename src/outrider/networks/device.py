@@ -1,5 +1,6 @@
 """Running one function eagerly on a CPU, or as a replayed graph on CUDA."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 from outrider.core.errors import UsageError, unknown
 
 WARMUP_CALLS = 3
+# Each graph keeps its memory, so further shapes run eagerly.
+MAX_GRAPHS = 4
 
 
 def choose_device(name: str | torch.device) -> torch.device:
@@ -58,17 +61,28 @@ class Graphed:
         shapes = tuple(argument.shape for argument in arguments)
         if shapes not in self._graphs:
             self._calls[shapes] = self._calls.get(shapes, 0) + 1
+            if len(self._graphs) == MAX_GRAPHS:
+                return self.function(*arguments)
             if self._calls[shapes] <= WARMUP_CALLS:
                 return self._warm_up(arguments)
-            graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
-            with torch.cuda.graph(graph):  # records the work without doing it
-                outputs = self.function(*inputs)
-            self._graphs[shapes] = graph, inputs, outputs
+            self._graphs[shapes] = self._capture([argument.clone() for argument in arguments])
         graph, inputs, outputs = self._graphs[shapes]
         for static, argument in zip(inputs, arguments, strict=True):
             static.copy_(argument)
         graph.replay()
         return outputs
+
+    def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Any]:
+        """Record the work without doing it."""
+        # Freeing an earlier run's graph in mid-capture is an error, so the collector must wait.
+        graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()
+        try:
+            with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+                return graph, inputs, self.function(*inputs)
+        finally:
+            if collecting:
+                gc.enable()
 
     def _warm_up(self, arguments: tuple[Tensor, ...]) -> Any:
         """A real call, on a side stream as capture requires, that lets libraries set up."""

@@ -69,8 +69,8 @@ class Encoder(nn.Module):
         self.half_precision, self.width = inputs.half_precision and bool(inputs.images), widths[-1]
         dtype = torch.bfloat16 if self.half_precision else torch.float32
         stacks = [
-            Convolutions(shape, ACTIVATIONS[activation], last_kernel, dtype)
-            for shape in inputs.image_shapes
+            Convolutions(shape, ACTIVATIONS[activation], last_kernel, dtype, gain)
+            for shape, gain in zip(inputs.image_shapes, inputs.pixel_gains, strict=True)
         ]
         n_dense = inputs.n_numbers + sum(stack.width for stack in stacks)
         self.convolutions = nn.ModuleList(stacks)

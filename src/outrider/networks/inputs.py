@@ -12,6 +12,7 @@ from outrider.networks.moments import RunningMoments
 from outrider.networks.state import Modules
 
 ATARI_STACK = (4, 84, 84)
+CLIP = 5.0
 
 
 class Features(NamedTuple):
@@ -34,8 +35,8 @@ def _already_scaled(part: Part) -> np.ndarray:
 class Inputs(nn.Module):
     """Numbers are standardised unless their bounds say they are scaled.
 
-    For a policy, pixels are divided by 255. `for_bonus` follows RND instead: every number and
-    pixel is standardised, since a frozen random network cannot adapt to its input's scale, and
+    For a policy, pixels are scaled by their bounds. `for_bonus` follows RND instead: every number
+    and pixel is standardised, since a frozen random network cannot adapt to its input's scale, and
     of Atari's four frames only the newest is kept, unless `whole_stack`.
     """
 
@@ -67,6 +68,7 @@ class Inputs(nn.Module):
             else part.image_shape
             for part in self.images
         ]
+        self.pixel_gains = [1.0 if for_bonus else 1 / part.brightest for part in self.images]
         self.pixel_moments: Modules[RunningMoments] = Modules(
             RunningMoments(int(np.prod(shape))) for shape in self.image_shapes if for_bonus
         )
@@ -98,13 +100,19 @@ class Inputs(nn.Module):
         features = Features(rows, [], [], [])
         if self.numbers:
             numbers, moments = self.raw_numbers(rows), self.number_moments
-            features.numbers.append(moments.forward(numbers) if moments else numbers)
+            if moments and self.for_bonus:
+                numbers = moments.forward(numbers).clamp_(-CLIP, CLIP)
+            elif moments:
+                # Squeezed, not clipped: the states that exploration finds lie far from the mean,
+                # and the policy must still tell them apart.
+                numbers = moments.forward(numbers).div_(CLIP).asinh_().mul_(CLIP)
+            features.numbers.append(numbers)
         if self.codes:
             features.codes.append(self.code_rows(rows))
         for index, shape in enumerate(self.image_shapes):
             pixels = self.raw_pixels(rows, index)
             if self.for_bonus:
-                pixels = self.pixel_moments[index](pixels)
+                pixels = self.pixel_moments[index](pixels).clamp_(-CLIP, CLIP)
             features.images.append(pixels.unflatten(1, shape))
         return features
 

@@ -18,9 +18,8 @@ from torch import Tensor
 
 from outrider.core.errors import UsageError
 from outrider.core.jit import entry
+from outrider.core.settings import MINIGRID_CODES
 
-# How many objects, colours and states (or agent directions) a MiniGrid cell can show.
-MINIGRID_CODES = (11, 6, 4)
 MAX_CATEGORIES = 2**17
 MAX_ROW_BYTES = 2**24
 # Larger numbers would overflow a float32 variance.
@@ -53,6 +52,12 @@ class Part:
         return math.prod(self.shape)
 
     @property
+    def brightest(self) -> float:
+        """An image's largest declared magnitude; 1 if it has none."""
+        bound = float(np.abs([self.space.low, self.space.high]).max())  # type: ignore[attr-defined]
+        return bound if 0 < bound < 1e6 else 1.0
+
+    @property
     def image_shape(self) -> tuple[int, int, int]:
         """Channels, height and width. The frames of a stack become channels."""
         height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
@@ -66,7 +71,9 @@ def _box_part(path: tuple[Any, ...], space: spaces.Box, beside_mission: bool) ->
         counts = np.broadcast_to(MINIGRID_CODES, shape).ravel()
         return Part(path, space, "codes", BYTE, shape, counts)
     if len(shape) in (3, 4) or (len(shape) == 2 and is_bytes):
-        channels_last = len(shape) > 2 and shape[-1] < min(shape[-3:-1])
+        channels_last = len(shape) > 2 and (
+            shape[-1] < min(shape[-3:-1]) or shape[-3] == shape[-2] != shape[-1]
+        )
         dtype = BYTE if is_bytes else FLOAT
         image = Part(path, space, "image", dtype, shape, channels_last=channels_last)
         if min(image.image_shape[1:]) >= 8:
@@ -172,6 +179,11 @@ class ObservationLayout:
                 if not float(np.abs(values).max()) < MAX_MAGNITUDE:  # NaN fails this too
                     raise ValueError(f"{part.label(name)} contains NaN or infinity (beyond ±1e15).")
                 values = values.astype(np.float32, copy=False)
+            must_be_whole = part.kind == "codes" or part.dtype == BYTE
+            if must_be_whole and values.dtype != BYTE and not _are_whole(values, part):
+                raise ValueError(
+                    f"{part.label(name)} must hold its space's whole numbers, unscaled."
+                )
             if part.kind == "codes" and not _are_codes(values, part.counts):
                 hint = TINY_IMAGE if isinstance(part.space, spaces.Box) else ""
                 raise ValueError(f"{part.label(name)} has a value outside its space.{hint}")
@@ -228,6 +240,12 @@ def _leaf(observations: Any, part: Part, name: str) -> NDArray:
     except (KeyError, IndexError, TypeError, ValueError):
         pass
     raise ValueError(f"{part.label(name)} is missing, or is not an array of numbers.")
+
+
+def _are_whole(values: NDArray, part: Part) -> bool:
+    if part.kind == "codes":
+        return values.dtype.kind != "f" or bool((values == values.round()).all())
+    return bool((values.clip(0, 255).astype(BYTE) == values).all())
 
 
 @entry

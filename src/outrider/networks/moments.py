@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class RunningMoments(nn.Module):
-    """Calling it standardises its input and clips it to ±5. Before any update it only clips."""
+    """Calling it standardises its input. A feature that has never varied is only centred."""
 
     count: Tensor
     mean: Tensor
@@ -34,8 +34,10 @@ class RunningMoments(nn.Module):
         shift = mean - self.mean
         self.mean.add_(share * shift)
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
-        self.gain.copy_((self.variance + 1e-8).rsqrt().masked_fill_(self.exempt, 1))
+        self.gain.copy_(
+            self.variance.rsqrt().masked_fill_(self.exempt | (self.variance < 1e-12), 1)
+        )
         self.offset.copy_((-self.mean * self.gain).masked_fill_(self.exempt, 0))
 
     def forward(self, values: Tensor) -> Tensor:
-        return torch.addcmul(self.offset, values.float(), self.gain).clamp_(-5, 5)
+        return torch.addcmul(self.offset, values.float(), self.gain)

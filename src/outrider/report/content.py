@@ -179,7 +179,9 @@ def _tell_apart(group: list[Series]) -> None:
 
 def _telling_measure(group: list[Series]) -> str:
     """AULC, unless no agent earned anything: then how much they saw."""
-    for measure in ("aulc", "final_return", "state_coverage", "table_coverage"):
+    # Learners choose their own γ, and AULC depends on it.
+    one_gamma = len({series.settings["gamma"] for series in group}) == 1
+    for measure in ["aulc"] * one_gamma + ["final_return", "state_coverage", "table_coverage"]:
         if any(abs(series.estimate(measure).mean) > 0 for series in group):
             return measure
     return "aulc"

@@ -30,16 +30,33 @@ def heatmaps(series: Series) -> list[Heatmap]:
     if picture is None or "visits" not in maps:
         return []
     found = [Heatmap("Visits", _on_grid(maps["visits"], picture), steps, logarithmic=True)]
+    everywhere = along_path = None
+    if "q" in maps and max(picture.shape) <= MAX_ARROW_SIDE:
+        preferred = maps["q"].argmax(axis=2)
+        aims = picture.arrows[np.arange(preferred.shape[1]), preferred].astype(float)
+        aims[maps["q"].max(axis=2) == maps["q"].min(axis=2)] = np.nan
+        everywhere = _arrows(aims, picture)
+        on_path = np.array([_path(actions, picture) for actions in preferred])
+        along_path = _arrows(np.where(on_path[..., None], aims, np.nan), picture)
     if "q" in maps:
-        q = maps["q"]
-        found.append(Heatmap("Value", _on_grid(q.max(axis=2), picture), steps))
-        if max(picture.shape) <= MAX_ARROW_SIDE:
-            aims = picture.arrows[np.arange(q.shape[1]), q.argmax(axis=2)].astype(float)
-            aims[q.max(axis=2) == q.min(axis=2)] = np.nan
-            found[-1].arrows = np.stack([_on_grid(aims[..., i], picture) for i in (0, 1)], axis=-1)
+        found.append(
+            Heatmap("Value", _on_grid(maps["q"].max(axis=2), picture), steps, arrows=everywhere)
+        )
     if "bonus" in maps and maps["bonus"].any():
-        found.append(Heatmap("Bonus", _on_grid(maps["bonus"], picture), steps))
+        found.append(Heatmap("Bonus", _on_grid(maps["bonus"], picture), steps, arrows=along_path))
     return found
+
+
+def _path(actions: NDArray, picture: Picture) -> NDArray:
+    """Which states these actions pass through from the start."""
+    passed, state = np.zeros(len(actions), bool), int(picture.first_state)
+    while state >= 0 and not passed[state]:
+        passed[state], state = True, picture.moves[state, actions[state]]
+    return passed
+
+
+def _arrows(aims: NDArray, picture: Picture) -> NDArray:
+    return np.stack([_on_grid(aims[..., axis], picture) for axis in (0, 1)], axis=-1)
 
 
 def _on_grid(values: NDArray, picture: Picture) -> NDArray:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from outrider.report.content import Panel, Series
 from outrider.study.presentation import MEASURES
 from outrider.study.statistics import mean_interval, rank
+from outrider.study.summary import distinguishing
 
 # Scores are comparable only under the same values of these.
 PROTOCOL = ("gamma", "eval_every", "horizon")
@@ -45,15 +46,23 @@ def less_is_better(panel: Panel) -> bool:
 
 def lines(panel: Panel) -> dict[str, list[Series]]:
     """The series that differ only along the panel's axis, in its order."""
-    grouped = defaultdict(list)
-    for series in sorted(panel.series, key=lambda series: series.settings[panel.axis or ""]):
-        others = [w for w in series.detail.split(", ") if w and not w.startswith(_prefix(panel))]
-        grouped[f"{series.agent} ({', '.join(others)})" if others else series.agent].append(series)
+    axis, grouped = panel.axis or "", defaultdict(list)
+    side_by_side = defaultdict(list)
+    for series in panel.series:
+        side_by_side[series.agent, series.settings[axis]].append(series)
+    # Settings that merely follow the axis, as a time limit follows a size, split no line.
+    keys = distinguishing(
+        [series.run.settings for series in group] for group in side_by_side.values()
+    )
+    for (agent, _), group in sorted(side_by_side.items(), key=lambda item: item[0][1]):
+        for series in group:
+            detail = ", ".join(
+                f"{key}={series.settings[key]}" for key in keys if key in series.settings
+            )
+            grouped[f"{agent} ({detail or series.source})" if len(group) > 1 else agent].append(
+                series
+            )
     return dict(grouped)
-
-
-def _prefix(panel: Panel) -> str:
-    return f"{(panel.axis or '').removeprefix('env.')}="
 
 
 def mismatches(panel: Panel) -> list[str]:
@@ -66,15 +75,21 @@ def mismatches(panel: Panel) -> list[str]:
 
 
 def verdict(panel: Panel) -> str:
-    if panel.axis is None or panel.axis.startswith("env."):
+    if panel.axis is None or panel.axis.startswith("env.") or mismatches(panel):
         return _ranking(panel)
-    by_value = defaultdict(list)
-    for series in panel.series:
-        by_value[series.settings[panel.axis]].append(series.estimate(panel.measure).mean)
-    best = (min if less_is_better(panel) else max)(
-        by_value, key=lambda value: np.mean(by_value[value])
+    # Which value suits the agents that ran at every one.
+    complete = max(map(len, lines(panel).values()))
+    swept = [line for line in lines(panel).values() if len(line) == complete]
+    means = np.mean(
+        [[series.estimate(panel.measure).mean for series in line] for line in swept], axis=0
     )
-    return f"{_ranking(panel)} The mean over agents is best at {panel.axis} = {best:g}."
+    best = np.flatnonzero(means == (means.min() if less_is_better(panel) else means.max()))
+    if complete == 1 or len(best) != 1:
+        return _ranking(panel)
+    value = swept[0][best[0]].settings[panel.axis]
+    return (
+        f"{_ranking(panel)} On these seeds, the mean over agents peaks at {panel.axis} = {value:g}."
+    )
 
 
 def _ranking(panel: Panel) -> str:
@@ -89,7 +104,7 @@ def _ranking(panel: Panel) -> str:
         seeds = len(scores[best])
         return f"{best} reached {standing} over {seeds} seed{'s' * (seeds > 1)}."
     if differing := mismatches(panel):
-        return f"No ranking: these runs differ in {' and '.join(differing)}."
+        return f"No ranking: these runs differ in {' and '.join(differing)}. Set them alike."
     others = [names[index] for index in ranking.order[1:]]
     if ranking.has_winner:
         return f"{best} did best, with {standing}: {ranking.leads[0]} ahead of {others[0]}."

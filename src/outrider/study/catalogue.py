@@ -45,7 +45,7 @@ def check_names(
         ("mode", mode, MODES),
         ("preset", preset, PRESETS),
     ):
-        if name is not None and name not in known:
+        if name is not None and not (isinstance(name, str) and name in known):
             raise unknown(kind, str(name), known)
     names = factors("none" if bonus is None else bonus)
     if len(names) > MAX_FACTORS:

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import psutil
 from gymnasium import spaces
 
-from outrider.envs.backends import fastest_backend
 from outrider.envs.make import EnvSource
 from outrider.envs.task import Task
 from outrider.study.catalogue import TABULAR_BONUSES, factors, is_tabular
@@ -74,7 +73,7 @@ def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str)
     if is_tabular(learner):
         return chosen | _tabular(task, learner, bonus, mode)
     images = sight(task) == "large images"
-    chosen |= {"normalize": "rms", "precision": "auto", "backend": fastest_backend(source)}
+    chosen |= {"normalize": "rms", "precision": "auto"}
     chosen |= {"clip_rewards": source.game is not None}
     if learner == "ppo" or not (task.mdp and task.mdp.is_deterministic):
         chosen |= (
@@ -82,7 +81,7 @@ def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str)
             if images
             else {"eval_episodes": 8, "final_episodes": 32}
         )
-    return chosen | (_ppo(task, bonus, mode) if learner == "ppo" else _dqn(images, mode))
+    return chosen | (_ppo(task, bonus, mode) if learner == "ppo" else _dqn(task, images, mode))
 
 
 def _tabular(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
@@ -104,14 +103,26 @@ def _tabular(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
     return chosen
 
 
-def _dqn(images: bool, mode: str) -> dict[str, Any]:
+def _dqn(task: Task, images: bool, mode: str) -> dict[str, Any]:
     chosen: dict[str, Any] = {"num_envs": 4, "max_grad_norm": 10.0, "epsilon_final": 0.05}
     # Sums of several steps follow the policy that acted, and would bias an exploiter.
     chosen |= {"beta": 0.01, "n_step": 3} if mode == "integrated" else {"beta": 0.1, "n_step": 1}
     if images:
         slower = {"warmup": 20_000, "target_every": 8000, "epsilon_steps": 250_000, "lr": 1e-4}
-        return chosen | slower | {"hidden": (512,), "replay_size": 1_000_000, "epsilon_final": 0.01}
+        return (
+            chosen
+            | slower
+            | {"hidden": (512,), "replay_size": _replay_size(task), "epsilon_final": 0.01}
+        )
     return chosen | {"warmup": 1000, "batch_size": 64, "target_every": 250, "epsilon_steps": 10_000}
+
+
+def _replay_size(task: Task) -> int:
+    """A million Atari frames, or as many others as take the same memory."""
+    from outrider.networks.layout import ObservationLayout
+
+    layout = ObservationLayout(task.observation_space)
+    return _round(min(10**6, 10**6 * 84 * 84 * layout.frames / layout.row_bytes))
 
 
 def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:

@@ -24,6 +24,8 @@ def execute(job: Job, signals: NDArray) -> Results:
     tabular = is_tabular(job.settings.learner)
     engine = importlib.import_module(f"outrider.{'tabular' if tabular else 'learners'}.engine")
     results = engine.train(job, signals)
+    if job.steps < job.settings.eval_every:
+        results.scores["aulc"][:] = float("nan")  # nothing was evaluated on schedule
     results.versions = _versions(
         tabular, job.source.name.startswith("MiniGrid"), getattr(job.settings, "backend", "")
     )

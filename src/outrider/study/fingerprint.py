@@ -7,9 +7,13 @@ import functools
 import hashlib
 import inspect
 import json
+import logging
 import os
+import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from types import MethodType
 from typing import Any
 
 import gymnasium
@@ -21,9 +25,17 @@ from outrider.envs.task import layers
 # Begins what stands in a record for an argument that JSON cannot hold.
 OBJECT = "object:"
 # Code from these packages is identified by the versions that each run records.
-LIBRARIES = frozenset(
-    {"outrider", "gymnasium", "minigrid", "ale_py", "torch", "numpy", "builtins", "typing", "abc"}
-)
+LIBRARIES = {
+    "outrider",
+    "gymnasium",
+    "minigrid",
+    "ale_py",
+    "torch",
+    "numpy",
+    "pydantic",
+    "pydantic_core",
+    "numba",
+}
 
 
 def plain_arguments(source: EnvSource) -> dict[str, Any]:
@@ -40,60 +52,91 @@ def plain_arguments(source: EnvSource) -> dict[str, Any]:
 
 
 def env_fingerprint(source: EnvSource) -> str | None:
-    """None when the environment is not the user's own."""
-    if not source.runs_user_code:
+    """None for a maze file, whose text is among the settings."""
+    if source.maze:
         return None
     with closing(source.make()) as env:
-        spec = env.unwrapped.spec
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
-        return fingerprint(
-            source.factory, *map(type, layers(env)), limits, spec and (spec.id, spec.kwargs)
-        )
+        made = env.unwrapped.spec
+        if source.runs_user_code or not _is_library(type(env.unwrapped).__module__):
+            classes = map(type, layers(env))
+            return fingerprint(source.factory, *classes, limits, made and (made.id, made.kwargs))
+    return None
 
 
 def fingerprint(*things: Any) -> str:
-    return hashlib.sha256("\0".join(_describe(things, set())).encode()).hexdigest()[:12]
+    return hashlib.sha256("\0".join(_describe(things, {})).encode()).hexdigest()[:12]
 
 
-def _describe(thing: Any, seen: set[int]) -> Iterator[str]:
-    if isinstance(thing, bool | int | float | str | bytes | None):
+def _is_library(module: str | None) -> bool:
+    package = (module or "builtins").partition(".")[0]
+    return package in LIBRARIES or (package != "__main__" and package in sys.stdlib_module_names)
+
+
+def _is_installed(thing: Any) -> bool:
+    file = getattr(inspect.getmodule(thing), "__file__", None) or ""
+    return "site-packages" in file or "dist-packages" in file
+
+
+def _describe(thing: Any, seen: dict[int, Any]) -> Iterator[str]:
+    """`seen` holds on to what has been described, so that no id is used twice."""
+    if isinstance(thing, bool | int | float | str | bytes | range | os.PathLike | enum.Enum | None):
         yield repr(thing)
-    elif isinstance(thing, np.ndarray | np.generic) and not thing.dtype.hasobject:
-        yield hashlib.sha256(thing.tobytes()).hexdigest()
-    elif isinstance(thing, dict | list | tuple):
-        for item in thing.items() if isinstance(thing, dict) else thing:
-            yield from _describe(item, seen)
-    elif isinstance(thing, functools.partial):
-        yield from _describe((thing.func, thing.args, thing.keywords), seen)
-    elif inspect.isclass(thing) or inspect.isfunction(thing):
-        yield thing.__qualname__
-        if id(thing) not in seen and thing.__module__.partition(".")[0] not in LIBRARIES:
-            seen.add(id(thing))
-            yield from _describe(_contents(thing), seen)
     elif isinstance(thing, set | frozenset):
         yield from sorted(fingerprint(item) for item in thing)
-    elif isinstance(thing, range | os.PathLike | enum.Enum | gymnasium.Space):
-        yield repr(thing)
-    elif type(thing).__module__.partition(".")[0] not in LIBRARIES:
-        # An object of the user's, such as a configuration.
-        plain = {k: v for k, v in getattr(thing, "__dict__", {}).items() if np.isscalar(v)}
-        yield from _describe((type(thing).__qualname__, plain), seen)
+    elif id(thing) not in seen or isinstance(thing, tuple):
+        seen[id(thing)] = thing
+        parts = _parts(thing)
+        yield f"{getattr(thing, '__qualname__', type(thing).__name__)}/{len(parts)}"
+        for part in parts:
+            yield from _describe(part, seen)
 
 
-def _contents(code: Any) -> list[Any]:
-    """A class's bases and members, or a function's text and the values that it refers to."""
-    if inspect.isclass(code):
-        members = [value for name, value in vars(code).items() if _is_authored(name, value)]
-        return [*code.__bases__, *members]
-    text = code.__code__.co_code.hex() + repr(
-        [c for c in code.__code__.co_consts if np.isscalar(c)]
-    )
+def _parts(thing: Any) -> list[Any]:
+    if isinstance(thing, dict | list | tuple | deque):
+        return list(thing.items() if isinstance(thing, dict) else thing)
+    if isinstance(thing, functools.partial):
+        return [thing.func, thing.args, thing.keywords]
+    if isinstance(thing, property):
+        return [thing.fget]
+    if isinstance(thing, staticmethod | classmethod | functools.cached_property | MethodType):
+        return [getattr(thing, name, None) for name in ("__func__", "func", "__self__")]
+    if inspect.ismodule(thing):
+        return [] if _is_library(thing.__name__) or _is_installed(thing) else _members(thing)
+    if inspect.isclass(thing):
+        return [] if _is_library(thing.__module__) else [*thing.__bases__, *_members(thing)]
+    if inspect.isfunction(thing):
+        return [] if _is_library(thing.__module__) else _function_parts(thing)
+    if hasattr(thing, "__array__") and hasattr(thing, "tolist"):  # an array or a tensor
+        array = np.asarray(thing if isinstance(thing, np.ndarray) else thing.tolist())
+        data = (
+            array.tolist() if array.dtype.hasobject else hashlib.sha256(array.tobytes()).hexdigest()
+        )
+        return [array.shape, array.dtype.str, data]
+    if isinstance(thing, gymnasium.Space):
+        return [repr(thing)]
+    if isinstance(thing, logging.Logger):
+        return []  # it leads to every other logger in the process
+    return [type(thing), *_members(thing)]
+
+
+def _members(thing: Any) -> list[Any]:
+    """Attributes, without Python's own."""
+    return [
+        (name, value)
+        for name, value in getattr(thing, "__dict__", {}).items()
+        if inspect.isfunction(value) or not (name.startswith("__") or name == "_abc_impl")
+    ]
+
+
+def _function_parts(function: Any) -> list[Any]:
+    """Its text and, unless it is an installed package's, the values that it refers to."""
+    code = function.__code__
+    text = code.co_code.hex() + repr([code.co_names, *filter(np.isscalar, code.co_consts)])
     with suppress(OSError, TypeError):  # typed at a prompt, a function has only its bytecode
-        text = inspect.getsource(code)
-    outside = inspect.getclosurevars(code)
+        text = inspect.getsource(function)
+    if _is_installed(function):
+        return [text]
+    outside = inspect.getclosurevars(function)
     referred = sorted({**outside.globals, **outside.nonlocals}.items())
-    return [text, code.__defaults__, code.__kwdefaults__, *(value for _, value in referred)]
-
-
-def _is_authored(name: str, value: Any) -> bool:
-    return inspect.isfunction(value) or not name.startswith("_")
+    return [text, function.__defaults__, function.__kwdefaults__, *referred]

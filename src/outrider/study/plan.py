@@ -89,12 +89,17 @@ def make_plan(
     study = validated(StudyEntry, contents, "study key")
     shared = {key: getattr(study, key) for key in study.model_fields_set}
     shared = {k: v for k, v in shared.items() if k not in ("experiments", "title", "description")}
-    entries = []
+    entries: list[ExperimentEntry] = []
     for own in study.experiments or [{}]:
-        for claim in own.get("claims", []):
+        for claim in own["claims"] if isinstance(own.get("claims"), list) else []:
             validated(Claim, _table(claim, "text"), "claim key")
         entry = validated(ExperimentEntry, {**shared, **own}, "study key")
-        changes = {"set": study.set | entry.set, "seeds": entry.seeds if seeds is None else seeds}
+        changes: dict[str, Any] = {
+            "set": study.set | entry.set,
+            "seeds": entry.seeds if seeds is None else seeds,
+        }
+        if any(entry.title == earlier.title for earlier in entries):  # the report goes by titles
+            changes["title"] = f"{entry.title or 'Experiment'} {len(entries) + 1}"
         entries.append(entry.model_copy(update=changes))
     _check_size(entries)
     tasks: Inspected = {}
@@ -161,7 +166,11 @@ def _check_names(entry: ExperimentEntry, envs: list[EnvEntry], agents: list[Agen
         *entry.thresholds.items(),
         *(item for env in envs for item in env.thresholds.items()),
     ]
-    scores = [*MEASURES, *(name for name, _ in thresholds)]
+    scores = [
+        *MEASURES,
+        *(f"bonus_in_room_{room}" for room in range(256)),
+        *(name for name, _ in thresholds),
+    ]
     tasks, labels = [env.label for env in envs], [agent.label for agent in agents]
     wanted: list[tuple[str, Any, Any]] = [
         ("measure", [entry.measure, *entry.columns], scores),

@@ -39,7 +39,13 @@ def outline(preset: str | None, source: EnvSource) -> Preset:
         return Preset()
     env = source.name
     if preset == "dance-paper" and source.game:
-        return Preset("ppo", "dance", "integrated", 50_000_000, {"max_episode_steps": 4500})
+        return Preset(
+            "ppo",
+            "dance",
+            "integrated",
+            50_000_000,
+            {"max_episode_steps": 4500, "repeat_action_probability": 0.25},
+        )
     if preset == "dance-paper":
         xy = {"obs": "xy"} if source.maze or env.startswith("outrider/") else {}
         return Preset("dqn", "dance", "integrated", 100_000, xy)
@@ -134,6 +140,7 @@ def _dance_atari() -> dict[str, Any]:
         "recurrent": True,
         "sequence_length": 128,
         "sil": False,
+        "rescale_values": False,
         "gae_lambda": 0.95,
         "bonus_options": {
             "batch_size": 1024,

@@ -18,7 +18,7 @@ from outrider.core.settings import (
     settable,
     validated,
 )
-from outrider.envs.backends import check_backend
+from outrider.envs.backends import check_backend, fastest_backend, has_rooms
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.task import Task, inspect_task
 from outrider.study import catalogue, defaults, presets
@@ -88,6 +88,8 @@ def resolve(
     if bonus == "none":
         values["beta"] = 0.0
     if not catalogue.is_tabular(learner):
+        values.setdefault("backend", fastest_backend(source, given.get("count_rooms") is True))
+        values.setdefault("count_rooms", has_rooms(source) and values["backend"] != "ale")
         values |= _bonus_and_code(
             bonus, task, user_code, bonus_options, values.get("bonus_options", {})
         )
@@ -188,6 +190,10 @@ def _check_deep(config: Config, settings: Any) -> None:
     from outrider.networks.layout import ObservationLayout
 
     check_backend(settings.backend, config.source, config.task.tally_shape != (0, 0))
+    if settings.count_rooms and (settings.backend == "ale" or not has_rooms(config.source)):
+        raise UsageError(
+            "Rooms are counted in Montezuma's Revenge and Pitfall, on any back end but 'ale'."
+        )
     if config.steps < settings.num_envs:
         raise UsageError(f"{config.steps} steps are too few for num_envs={settings.num_envs}.")
     if settings.mode == "decoupled-intrinsic" and settings.beta == 0:

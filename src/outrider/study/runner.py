@@ -34,6 +34,8 @@ class Work:
     seeds: NDArray
     run: StoredRun | None
     missing: NDArray
+    notes: list[str]
+    """What the user should know about how this meets what is stored."""
 
 
 @dataclass
@@ -43,21 +45,47 @@ class Outcome:
 
 
 def survey(plan: Plan, store: Store | None) -> list[Work]:
-    """Each distinct configuration once, at the longest budget asked for."""
+    """Each distinct configuration once."""
     wanted: dict[str, tuple[Config, NDArray]] = {}
     for member in (member for experiment in plan.experiments for member in experiment.members):
         identity = member.config.settings.model_dump_json()
         config, seeds = wanted.get(identity, (member.config, np.zeros(0, np.int64)))
-        longest = max(config, member.config, key=lambda config: config.steps)
+        if config.steps != member.config.steps:
+            raise UsageError(
+                f"The study runs one configuration on {config.settings.env} for both "
+                f"{config.steps:,} and {member.config.steps:,} steps, and only the longer run "
+                "would be kept. Use its curves, or give the two a different eval_every."
+            )
         wanted[identity] = (
-            longest,
+            config,
             np.union1d(seeds, np.arange(member.seeds.start, member.seeds.stop)),
         )
     work = []
     for config, seeds in wanted.values():
         run = store.find(config) if store else None
-        work.append(Work(config, seeds, run, run.missing(seeds, config.steps) if run else seeds))
+        missing = run.missing(seeds, config.steps) if run else seeds
+        work.append(
+            Work(config, seeds, run, missing, list(_notes(config, run, store)) if store else [])
+        )
     return work
+
+
+def _notes(config: Config, run: StoredRun | None, store: Store) -> Iterator[str]:
+    settings = config.settings
+    name = f"{settings.learner} + {settings.bonus} on {settings.env}"
+    if run is None:
+        if any(other.fitted & config.fitted for other in store.alike(settings)):
+            yield f"{name} starts afresh: the stored run's schedules do not fit this budget."
+        return
+    kept = [
+        f"{k}={getattr(run.settings, k)}"
+        for k in sorted(config.fitted)
+        if getattr(run.settings, k) != getattr(settings, k)
+    ]
+    if kept:
+        yield f"{name} keeps the schedules fitted to its first budget: {', '.join(kept)}."
+    if (longest := max((results.steps for results in run.results()), default=0)) > config.steps:
+        yield f"{name} already has runs of {longest:,} steps, which stand."
 
 
 def register(plan: Plan, store: Store, work: list[Work]) -> None:
@@ -71,7 +99,7 @@ def register(plan: Plan, store: Store, work: list[Work]) -> None:
         listings = {}
         for member in experiment.members:
             name = names[member.config.settings.model_dump_json()]
-            listings[name] = Listing(
+            listings[name, member.task_label, member.agent_label] = Listing(
                 run=name,
                 task=member.task_label,
                 agent=member.agent_label,

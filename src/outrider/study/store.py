@@ -33,6 +33,7 @@ MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
 SMALL_SHARD = 256
 # Every setting that may have been fitted to a budget.
 SCHEDULES = {"eval_every", "warmup", "epsilon_steps", "rollout"}
+MAX_STRETCH = 10
 
 
 @dataclass(frozen=True)
@@ -171,14 +172,22 @@ class Store:
             lock.release()
 
     def find(self, config: Config) -> StoredRun | None:
-        """The stored run with these settings, apart from any that both fitted to their budgets."""
+        """The stored run with these settings, apart from any that both fitted to their budgets.
+
+        Schedules that were fitted to a far smaller budget would spoil this one, so such a run is
+        not extended.
+        """
         wanted = config.settings
-        alike = self._alike.get(_unscheduled(wanted), [])
-        for run in sorted(alike, key=lambda run: run.settings != wanted):
+        for run in sorted(self.alike(wanted), key=lambda run: run.settings != wanted):
             kept = {name: getattr(run.settings, name) for name in config.fitted & run.fitted}
-            if wanted.model_copy(update=kept).model_dump() == run.settings.model_dump():
+            fits = all(getattr(wanted, name) <= MAX_STRETCH * value for name, value in kept.items())
+            if fits and wanted.model_copy(update=kept).model_dump() == run.settings.model_dump():
                 return run
         return None
+
+    def alike(self, settings: Settings) -> list[StoredRun]:
+        """The runs that differ from these settings in their schedules at most."""
+        return self._alike.get(_unscheduled(settings), [])
 
     def add(self, config: Config) -> StoredRun:
         settings = config.settings.model_dump(mode="json")

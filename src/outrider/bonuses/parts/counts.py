@@ -12,6 +12,8 @@ from outrider.networks.state import Stateful
 SLOT = np.dtype([("key", "u8"), ("era", "u4"), ("count", "u4")])
 # Slots that a key may occupy. When all are taken, the least visited of their keys is forgotten.
 PROBES = 16
+# What an image of floats is rounded to.
+SHADES = 32
 
 
 @entry
@@ -92,14 +94,19 @@ class EpisodicCounts(Stateful):
         self.tables = np.zeros((num_envs, 4 * int(np.clip(horizon, 1024, 30_000))), SLOT)
         self.eras = np.ones(num_envs, np.int64)
 
-    def add(self, keys: NDArray, env: NDArray, step: NDArray) -> NDArray:
-        """Count arrivals in order. Returns each one's count in its episode, itself included."""
-        return _add(self.tables, self.eras, env, step == 1, keys)
+    def add(self, keys: NDArray, env: NDArray, starts: NDArray, start_keys: NDArray) -> NDArray:
+        """Count arrivals in order, and return each one's count in its episode, itself included.
+
+        Before each of the rows `starts`, an episode begins in the state `start_keys` names.
+        """
+        fresh = np.insert(np.zeros(len(keys), bool), starts, True)
+        owners, keys = np.insert(env, starts, env[starts]), np.insert(keys, starts, start_keys)
+        return _add(self.tables, self.eras, owners, fresh, keys)[~fresh]
 
 
 class StateKeys(Stateful):
     """Keys that are equal where the agent's observations are. Real numbers, which never repeat,
-    are first rounded to a grid of about `cells` cells, with at least two levels in each dimension.
+    are first rounded to a grid of about `cells` cells, with three or more levels in each dimension.
     """
 
     def __init__(self, inputs: Inputs, cells: int):
@@ -108,27 +115,41 @@ class StateKeys(Stateful):
         self.whole = np.ones(inputs.n_numbers, bool)
         """Which numbers have only ever been integers, and so are kept exactly."""
         self.low, self.high = declared_bounds(inputs)
+        self.unbounded, self.fitted_at = np.isnan(self.low), 0.0
 
     def update(self, rows: Tensor) -> None:
+        if (moments := self.inputs.number_moments) is None:
+            return
         if self.whole.any():
             numbers = self.inputs.raw_numbers(rows).cpu().numpy()
             self.whole &= (numbers == numbers.round()).all(axis=0)
+        # Where there are no bounds, the grid spans 2.5 deviations each way. Moving it makes old
+        # states look new, so it is refitted only when the data has grown fourfold.
+        if self.unbounded.any() and float(moments.count) >= 4 * self.fitted_at:
+            mean, reach = moments.mean.cpu().numpy(), 2.5 / moments.gain.cpu().numpy()
+            self.low = np.where(self.unbounded, mean - reach, self.low)
+            self.high, self.fitted_at = (
+                np.where(self.unbounded, mean + reach, self.high),
+                float(moments.count),
+            )
 
     def forward(self, rows: Tensor) -> NDArray:
         inputs = self.inputs
         pieces = [inputs.layout.read(rows, part) for part in inputs.codes]
-        pieces += [inputs.raw_pixels(rows, index) for index in range(len(inputs.images))]
-        arrays = [piece.cpu().numpy() for piece in pieces]
-        if inputs.number_moments:
-            numbers = inputs.raw_numbers(rows)
-            # Within its bounds if it has any, and otherwise within 2.5 deviations of its mean.
-            typical = (inputs.number_moments(numbers).cpu().numpy() / 5 + 0.5).clip(0, 1)
-            values = numbers.cpu().numpy()
-            position = np.where(
-                np.isnan(self.low), typical, (values - self.low) / (self.high - self.low)
+        for index, part in enumerate(inputs.images):
+            pixels = inputs.raw_pixels(rows, index)
+            pieces.append(
+                (pixels * (SHADES / part.brightest)).round().int()
+                if pixels.is_floating_point()
+                else pixels
             )
-            levels = max(2, round(self.cells ** (1 / max(1, int((~self.whole).sum())))))
-            cell = np.minimum(np.floor(position * levels), levels - 1)
+        arrays = [piece.cpu().numpy() for piece in pieces]
+        if inputs.numbers:
+            values = inputs.raw_numbers(rows).cpu().numpy()
+            # An odd number, so that the centre, where things come to rest, is not on an edge.
+            levels = max(3, round(self.cells ** (1 / max(1, int((~self.whole).sum())))) | 1)
+            cell = np.floor((values - self.low) / (self.high - self.low) * levels)
+            cell = np.where(self.unbounded, cell, cell.clip(0, levels - 1))
             arrays.append(np.where(self.whole, values, cell).astype(np.float32) + 0)  # −0 → 0
         return hash_rows(*arrays)
 

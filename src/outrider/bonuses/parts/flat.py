@@ -39,7 +39,7 @@ class Flat(nn.Module):
             pieces.append(one_hot(inputs.code_rows(rows), int(inputs.code_counts.sum())))
         for index, shape in enumerate(inputs.image_shapes):
             pixels = inputs.raw_pixels(rows, index).unflatten(1, shape)
-            pixels = pixels / 127.5 - 1 if pixels.dtype == torch.uint8 else pixels
+            pixels = pixels * (2 / inputs.images[index].brightest) - 1
             window = [-(-side // MAX_SIDE) for side in shape[1:]]
             pieces.append(functional.avg_pool2d(pixels, window).flatten(1))
         return join(pieces)
