@@ -11,7 +11,7 @@ import outrider
 pytestmark = pytest.mark.usefixtures("no_report")
 MODES = ["integrated", "decoupled", "decoupled-intrinsic"]
 QUICK = {
-    "ppo": {"rollout": 16, "batch_size": 64, "steps": 6000},
+    "ppo": {"rollout": 16, "batch_size": 64, "steps": 6000, "eval_greedy": True},
     "dqn": {"steps": 2000, "n_step": 1},
 }
 
@@ -39,9 +39,7 @@ def test_every_kind_of_observation(train, learner, sees):
 @pytest.mark.parametrize("does", ACTIONS)
 @pytest.mark.parametrize("mode", ["integrated", "decoupled-intrinsic"])
 def test_every_kind_of_action(train, does, mode):
-    result = train(
-        Echo, "ppo", "rnd", mode, env_args={"does": does}, eval_greedy=True, **QUICK["ppo"]
-    )
+    result = train(Echo, "ppo", "rnd", mode, env_args={"does": does}, **QUICK["ppo"])
     assert result.summary.final_return[0] == 1
 
     policy, env = outrider.load(result.out), Echo(does=does)

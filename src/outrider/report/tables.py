@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from outrider.report.content import Panel
 from outrider.study.presentation import MEASURES
 
@@ -39,6 +41,9 @@ def results_table(panel: Panel) -> Table:
         estimates = [series.estimate(measure) for series in panel.series]
         if measure == panel.measure or any(abs(estimate.mean) > 0 for estimate in estimates):
             columns[MEASURES.get(measure, measure)] = estimates
+        if measure == "first_reward_step":
+            found = [int(np.isfinite(series.scores(measure)).sum()) for series in panel.series]
+            columns["seeds that found a reward"] = found
         if measure in thresholds:
             columns[f"seeds within budget ({measure})"] = [
                 s.solved.get(measure, 0) for s in panel.series
