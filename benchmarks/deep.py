@@ -101,7 +101,7 @@ def dqn(steps=40_000):
         )
 
 
-def ppo(steps=16 * 128 * 50):
+def ppo(steps=16 * 128 * 100):
     def plain():
         return gymnasium.wrappers.TransformObservation(
             gymnasium.make(DOOR_KEY), lambda obs: one_hot(obs)[0], ONE_HOT

@@ -7,6 +7,7 @@ Run it on an idle machine: python benchmarks/tabular.py
 
 import tempfile
 import time
+from pathlib import Path
 
 import gymnasium
 import numba
@@ -87,34 +88,26 @@ def time_plain(seeds):
 
 
 def time_outrider(seeds, workers):
-    """The whole call: training, storing, the summary and the report."""
+    """A whole study, of four settings: training, storing, the summary and the report."""
+    study = {"preset": "thesis", "envs": [ENV], "sweep": {"beta": [0.0007, 0.0008, 0.0009, 0.001]}}
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        summary = outrider.train(
-            ENV,
-            "dyna",
-            "recency",
-            "decoupled",
-            preset="thesis",
-            seeds=seeds,
-            workers=workers,
-            out=out,
-            quiet=True,
-        ).summary
+        result = outrider.run_study(study, seeds=seeds // 4, workers=workers, out=out, quiet=True)
         wall = time.perf_counter() - start
-    return seeds * STEPS / wall, summary.aulc.mean(), summary.train_seconds.sum() / workers / wall
+        files, megabytes = len(list(Path(out).rglob("*.*"))), result.report.stat().st_size / 1e6
+    summary = result.summary
+    print(
+        f"Outrider, {seeds:,} runs, {workers} cores: {seeds * STEPS / wall / 1e6:.1f}M steps/s, "
+        f"AULC {summary.aulc[summary.beta == 0.0008].mean():.1f}; "
+        f"{1 - summary.train_seconds.sum() / workers / wall:.0%} of the time outside the kernel; "
+        f"{files} files; a report of {megabytes:.2f} MB"
+    )
+    return seeds * STEPS / wall
 
 
 if __name__ == "__main__":
-    time_outrider(2, 1)
-    plain, aulc = time_plain(2000)
-    print(f"plain Numba loop     {plain / 1e6:5.1f}M steps/s  AULC {aulc:.1f}")
-    rates = []
-    for workers in (1, 2):
-        rate, aulc, inside = time_outrider(100_000, workers)
-        rates.append(rate)
-        print(
-            f"Outrider, {workers} worker(s) {rate / 1e6:5.1f}M steps/s  AULC {aulc:.1f}  "
-            f"{rate / plain:.1f}x the loop; {1 - inside:.0%} of the time outside the kernel"
-        )
-    print(f"two cores against one: {rates[1] / rates[0]:.2f}x")
+    plain, aulc = time_plain(4000)
+    print(f"Plain Numba loop: {plain / 1e6:.1f}M steps/s, AULC {aulc:.1f}")
+    time_outrider(4, 1)  # compiles
+    one, two = time_outrider(100_000, 1), time_outrider(100_000, 2)
+    print(f"One core against the loop: {one / plain:.2f}x. Two against one: {two / one:.2f}x.")
