@@ -1,6 +1,7 @@
 """Each bonus beside RLeXplore's: seconds to watch, score and learn from one rollout.
 
-Networks, batch sizes and update counts are equal. Needs: pip install rllte-core
+Networks, batch sizes and update counts are equal. Then every bonus at its own defaults.
+Needs: pip install rllte-core
 Run it on an idle machine: python benchmarks/bonuses.py
 """
 
@@ -14,6 +15,7 @@ from gymnasium import spaces
 from rllte.xplore import reward as rllte
 
 import outrider
+from outrider.bonuses import BONUSES
 
 LENGTH, ACTIONS = 128, spaces.Discrete(6)
 INPUTS = {
@@ -86,8 +88,8 @@ def convolution_seconds(step):
     return sum(e.self_cpu_time_total for e in profile.key_averages() if "conv" in e.key) / 1e6
 
 
-def compare(name, space, num_envs):
-    images, rng = space.dtype == np.uint8, np.random.default_rng(0)
+def rollout(space, num_envs):
+    rng = np.random.default_rng(0)
     frames = rng.uniform(space.low, space.high, (LENGTH + 1, num_envs, *space.shape)).astype(
         space.dtype
     )
@@ -98,6 +100,17 @@ def compare(name, space, num_envs):
         torch.tensor(frames[1:]),
     )
     done[-1] = 1
+    return obs, action, next_obs, done
+
+
+def default_seconds(name, space, num_envs):
+    bonus, data = outrider.make_bonus(name, space, ACTIONS, num_envs), rollout(space, num_envs)
+    return seconds(lambda: bonus.process(*data), 5)
+
+
+def compare(name, space, num_envs):
+    obs, action, next_obs, done = rollout(space, num_envs)
+    images = space.dtype == np.uint8
     repeats = 5 if images else 25
 
     def ours(precision):
@@ -139,3 +152,6 @@ if __name__ == "__main__":
     for title, (space, num_envs) in INPUTS.items():
         for name in PEERS:
             print(f"{title}, {name}: {compare(name, space, num_envs)}", flush=True)
+    for name in BONUSES:
+        times = (f"{1000 * default_seconds(name, *given):.1f} ms" for given in INPUTS.values())
+        print(f"{name}, at its defaults:", ", ".join(times), flush=True)

@@ -13,6 +13,7 @@ from outrider.networks.state import Modules
 
 ATARI_STACK = (4, 84, 84)
 CLIP = 5.0
+CACHED_PIXELS = 2**18
 
 
 class Features(NamedTuple):
@@ -92,9 +93,18 @@ class Inputs(nn.Module):
         if self.number_moments:
             self.number_moments.update(self.raw_numbers(rows))
         for index, moments in enumerate(self.pixel_moments):
-            # In slices that stay in the cache as floats.
+            # In slices, which bound the memory that they take as floats.
             for piece in self.raw_pixels(rows, index).split(256):
                 moments.update(piece)
+
+    def standardise(self, pixels: Tensor, moments: RunningMoments) -> Tensor:
+        dtype = torch.bfloat16 if self.half_precision else torch.float32
+        result = torch.empty(pixels.shape, dtype=dtype, device=pixels.device)
+        # A CPU is several times faster on slices that stay in its cache as floats.
+        size = len(pixels) if pixels.is_cuda else max(1, CACHED_PIXELS // pixels.shape[1])
+        for piece, target in zip(pixels.split(size), result.split(size), strict=True):
+            target.copy_(moments(piece).clamp_(-CLIP, CLIP))
+        return result
 
     def forward(self, rows: Tensor) -> Features:
         features = Features(rows, [], [], [])
@@ -112,7 +122,7 @@ class Inputs(nn.Module):
         for index, shape in enumerate(self.image_shapes):
             pixels = self.raw_pixels(rows, index)
             if self.for_bonus:
-                pixels = self.pixel_moments[index](pixels).clamp_(-CLIP, CLIP)
+                pixels = self.standardise(pixels, self.pixel_moments[index])
             features.images.append(pixels.unflatten(1, shape))
         return features
 
