@@ -113,6 +113,13 @@ def test_figures_and_tables_export(folder, file_format, start):
     assert latex.isascii() and r"\& 50\%\_$\kappa$" in latex and r"$\pm$" in latex
 
 
+def test_a_measure_that_no_run_has_names_no_leader():
+    study = {"envs": ["outrider/BinaryTree-v0"], "agents": ["recency", "novelty"], "steps": 100}
+    result = outrider.run_study(study | {"measure": "first_reward_step"}, quiet=True)
+    page = (result.out / "report.html").read_text(encoding="utf-8")
+    assert "no run has a value" in page and "leads with" not in page
+
+
 def test_folders_are_compared_and_unlike_runs_are_not_ranked(train):
     shared = {"env": "outrider/ShortcutMaze-v0", "preset": "thesis", "seeds": 10}
     train(**shared, learner="sweep", out="a")

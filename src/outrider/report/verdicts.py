@@ -99,6 +99,8 @@ def _ranking(panel: Panel) -> str:
         measure += f" averaged over {panel.axis.removeprefix('env.')}"
     ranking = rank(list(merits(panel).values()))
     best = names[ranking.order[0]]
+    if np.isnan(scores[best]).all():
+        return f"No ranking: no run has a value for {measure}."
     standing = f"{measure} of {mean_interval(scores[best])}"
     if len(names) == 1:
         seeds = len(scores[best])
