@@ -1,7 +1,7 @@
 """Each bonus beside RLeXplore's: seconds to watch, score and learn from one rollout.
 
 Networks, batch sizes and update counts are equal. Then every bonus at its own defaults.
-Needs: pip install rllte-core
+Needs rllte-core. Install it from its repository to time NGU, which crashes in release 1.0.1.
 Run it on an idle machine: python benchmarks/bonuses.py
 """
 
