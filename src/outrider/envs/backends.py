@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, import_extra
-from outrider.envs import atari
+from outrider.envs import atari, gridworld
 from outrider.envs.make import EnvSource
 from outrider.envs.vector import Envs, GymnasiumEnvs, Step, select
 
@@ -119,19 +119,27 @@ def has_rooms(source: EnvSource) -> bool:
 
 
 def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
-    """EnvPool for MiniGrid, and for the games whose rooms it can count; ALE's for the rest."""
-    game = source.game if source.args.keys() <= atari.VECTOR_ARGUMENTS else None
-    if game and game.name not in atari.ROOM_BYTES:
-        return "ale"
-    if importlib.util.find_spec("envpool") and _envpool_has(source):
+    """EnvPool runs only the games whose rooms it can count. Its MiniGrid tasks are rewrites, and
+    not all of them are faithful.
+    """
+    if gridworld.can_run(source):
+        return "grid"
+    if not (source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS):
+        return "gymnasium"
+    if has_rooms(source) and importlib.util.find_spec("envpool"):
         return "envpool"
-    return "ale" if game and not must_count_rooms else "gymnasium"
+    return "gymnasium" if has_rooms(source) and must_count_rooms else "ale"
 
 
 def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
+    if backend == "envpool" and "MultiRoom" in source.name:
+        raise UsageError(
+            "EnvPool's MultiRoom walls off the goal in most layouts. Use backend=grid."
+        )
     atari_fits = source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS
     if (
         (backend == "ale" and not atari_fits)
+        or (backend == "grid" and not gridworld.can_run(source))
         or (backend == "envpool" and not _envpool_has(source))
         # Coverage, and the clock of a world that changes, need the environments at hand.
         or (backend == "processes" and counted)
@@ -145,6 +153,8 @@ def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
 def make_envs(
     backend: str, source: EnvSource, num_envs: int, threads: int, counted: bool = False
 ) -> Envs:
+    if backend == "grid":
+        return gridworld.GridEnvs(source, num_envs)
     if backend == "envpool":
         return EnvPoolEnvs(source, num_envs, threads)
     if backend == "ale" and source.game:

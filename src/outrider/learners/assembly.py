@@ -20,6 +20,8 @@ from outrider.networks.device import choose_device, uses_bfloat16
 from outrider.networks.layout import ObservationLayout
 
 MAX_EVALUATION_ENVS = 32
+# Back ends that step in the caller's thread.
+IN_LINE = ("gymnasium", "grid")
 
 
 def blueprint(
@@ -57,7 +59,7 @@ def learner(job: Job, plan: Blueprint, cleanup: ExitStack) -> Learner:
 def group_sizes(settings: Any, device: torch.device) -> list[int]:
     """Two halves where the emulator can run on the CPU while a GPU picks the other's actions."""
     overlaps = (
-        device.type == "cuda" and settings.backend != "gymnasium" and settings.learner == "ppo"
+        device.type == "cuda" and settings.backend not in IN_LINE and settings.learner == "ppo"
     )
     half = settings.num_envs // 2
     return [half, settings.num_envs - half] if overlaps and half else [settings.num_envs]
