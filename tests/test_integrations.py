@@ -148,3 +148,14 @@ def test_evaluation_callbacks_still_synchronise_vecnormalize():
     callback = EvalCallback(other.get_env(), eval_freq=5, n_eval_episodes=2, verbose=0)
     model.learn(20, callback=callback)
     assert callback.last_mean_reward == 1
+
+
+def test_steps_outside_a_rollout_do_not_shift_its_bonuses():
+    model, _ = model_of("A2C", None, n_steps=6)
+    model.learn(12)
+    for _ in range(4):
+        model.get_env().step(np.zeros(2, int))
+    model.learn(12)
+    assert model.rollout_buffer.rewards[:, 1].tolist() == [10, 20, 31] * 2
+    model.save("model")
+    assert type(model).load("model").num_timesteps == 12

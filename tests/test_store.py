@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import gymnasium
+import numba
 import pandas as pd
 import pytest
 from helpers import assert_same_learning
@@ -172,3 +173,11 @@ def test_any_edit_changes_the_fingerprint(name):
 
     edit = {"shape": (3, 2), "nesting": [[1, 2], [3]]}.get(name, 7)
     assert digest(ORIGINAL) == digest(ORIGINAL) != digest(ORIGINAL | {name: edit})
+
+
+def test_a_compiled_function_has_one_fingerprint_before_and_after_compiling():
+    doubled = numba.njit(lambda x: 2 * x)
+    tripled = numba.njit(lambda x: 3 * x)
+    before = fingerprint(doubled)
+    assert doubled(1) == 2
+    assert before == fingerprint(doubled) != fingerprint(tripled)

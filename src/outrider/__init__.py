@@ -8,9 +8,10 @@ from outrider.envs import register_envs
 
 if TYPE_CHECKING:
     from outrider.api import Result, make_report, run_study, train
-    from outrider.bonuses.base import Arrivals, Batch, Bonus
+    from outrider.bonuses.base import Bonus
     from outrider.bonuses.conformance import ConformanceError, check_bonus
     from outrider.bonuses.factory import make_bonus
+    from outrider.bonuses.transitions import Arrivals, Batch
     from outrider.integrations.sb3 import add_bonus
     from outrider.integrations.wrappers import BonusWrapper, VectorBonusWrapper
     from outrider.playback import evaluate
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` and tabular runs never load PyTorch.
 _HOMES = {
     "api": ("Result", "make_report", "run_study", "train"),
-    "bonuses.base": ("Arrivals", "Batch", "Bonus"),
+    "bonuses.base": ("Bonus",),
+    "bonuses.transitions": ("Arrivals", "Batch"),
     "bonuses.conformance": ("ConformanceError", "check_bonus"),
     "bonuses.factory": ("make_bonus",),
     "integrations.sb3": ("add_bonus",),

@@ -2,6 +2,7 @@
 
 # name → (class, description)
 BONUSES: dict[str, tuple[str, str]] = {
+    "scout": ("scout:Scout", "Rarity of the details that an episode sees for the first time"),
     "dance": ("dance:Dance", "Novelty that settles at how late a state is reached"),
     "rnd": ("rnd:RND", "Error in predicting a frozen random network"),
     "noveld": ("noveld:NovelD", "Rise in RND's novelty, on an episode's first visit"),
@@ -17,5 +18,5 @@ BONUSES: dict[str, tuple[str, str]] = {
     "ex2": ("ex2:EX2", "How easily a state is told from past ones"),
     "emi": ("emi:EMI", "Error of linear dynamics in a mutual-information embedding"),
     "novelty": ("novelty:Novelty", "1/√(visits to the state)"),
-    "first-visit": ("novelty:FirstVisit", "1 on an episode's first visit to a state"),
+    "first-visit": ("first_visit:FirstVisit", "1 on an episode's first visit to a state"),
 }

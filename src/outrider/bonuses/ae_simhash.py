@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.bonuses.base import Batch
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.flat import Flat
 from outrider.bonuses.simhash import SimHash
+from outrider.bonuses.transitions import Batch
 from outrider.core.settings import Weight
 from outrider.networks.encoder import MLP
 

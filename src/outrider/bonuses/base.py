@@ -1,8 +1,8 @@
 """What every bonus is: `observe`, `reward` and `update`, and `process`, which chains them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,55 +11,15 @@ from torch import Tensor
 
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.scale import Scale
-from outrider.core.jit import entry
+from outrider.bonuses.transitions import Arrivals, Batch, checked_column, device_of, number_steps
 from outrider.core.settings import Checked
 from outrider.networks.actions import ActionLayout
 from outrider.networks.device import Graphed
 from outrider.networks.encoder import Encoder
 from outrider.networks.inputs import Inputs
-from outrider.networks.layout import ObservationLayout, as_array
+from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful
-
-
-class Batch(NamedTuple):
-    """Transitions along one axis. Observations and actions are packed rows."""
-
-    obs: Tensor
-    action: Tensor
-    next_obs: Tensor
-    memo: Tensor
-    """[batch, k]: what `observe` returned for these transitions."""
-    frozen: Tensor
-    """[batch, k]: what `Bonus.frozen` returned, or no columns if it has not been called."""
-
-    @classmethod
-    def of(cls, obs: Tensor, action: Tensor, next_obs: Tensor, memo: Tensor) -> "Batch":
-        return cls(obs, action, next_obs, memo, memo[:, :0])
-
-    def split(self, size: int) -> list["Batch"]:
-        return [
-            Batch(*piece) for piece in zip(*(tensor.split(size) for tensor in self), strict=True)
-        ]
-
-    def select(self, rows: Tensor | slice) -> "Batch":
-        if isinstance(rows, slice):
-            return Batch(*(tensor[rows] for tensor in self))
-        return Batch(*(tensor.index_select(0, rows) for tensor in self))
-
-
-class Arrivals(NamedTuple):
-    """Real transitions as `observe` gets them: along one axis, in the order they happened."""
-
-    obs: Tensor
-    action: Tensor
-    next_obs: Tensor
-    env: NDArray
-    """Which environment each came from."""
-    step: NDArray
-    """Its number within its episode. Episodic memory resets where this is 1."""
-    difficulty: NDArray | None
-    """The user's signal for `next_obs`, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +34,6 @@ class Context:
     scaling: str = "none"
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     bfloat16: bool = False
-
-
-@entry
-def _number_steps(elapsed: NDArray, env: NDArray, done: NDArray) -> NDArray:
-    numbers = np.zeros(len(env), np.int64)
-    for row in range(len(env)):
-        numbers[row] = elapsed[env[row]] + 1
-        elapsed[env[row]] = 0 if done[row] else numbers[row]
-    return numbers
 
 
 class Bonus(Stateful):
@@ -164,7 +115,7 @@ class Bonus(Stateful):
     @torch.no_grad()
     def in_slices(self, function: Callable[[Any], Tensor], inputs: Tensor | Batch) -> Tensor:
         """`function` of rows or of a batch, in slices that bound its activations' memory."""
-        size = int(np.clip(2**22 // self.context.observations.row_bytes, 64, 1024))
+        size = min(max(2**22 // self.context.observations.row_bytes, 64), 1024)
         size *= 8 if self.device.type == "cuda" else 1
         if len(inputs[0] if isinstance(inputs, Batch) else inputs) <= size:
             return function(inputs).float()
@@ -187,7 +138,7 @@ class Bonus(Stateful):
         batch, bonuses = self.ingest(obs, action, next_obs, done, valid, difficulty)
         if batch is not None:
             self.learn(batch)
-        device = _device_of(obs)
+        device = device_of(obs)
         return bonuses if device is None else torch.from_numpy(bonuses).to(device)
 
     @torch.inference_mode(False)
@@ -207,9 +158,13 @@ class Bonus(Stateful):
                 f"done has the shape {lead}, not (T, {context.num_envs}): the axes are time, "
                 "then the num_envs that the bonus was made for."
             )
-        ended = _column(done, "done", lead) != 0
-        kept = np.flatnonzero(np.ones(lead) if valid is None else _column(valid, "valid", lead))
-        signal = None if difficulty is None else _column(difficulty, "difficulty", lead)[kept]
+        ended = checked_column(done, "done", lead) != 0
+        kept = np.flatnonzero(
+            np.ones(lead) if valid is None else checked_column(valid, "valid", lead)
+        )
+        signal = (
+            None if difficulty is None else checked_column(difficulty, "difficulty", lead)[kept]
+        )
         packed = [
             context.observations.pack(obs, lead, "obs"),
             context.actions.pack(action, lead),
@@ -238,7 +193,7 @@ class Bonus(Stateful):
         scored: bool = True,
     ) -> tuple[Batch, Tensor]:
         """Observe transitions; return them with their memos, and their scaled bonuses."""
-        step = _number_steps(self.elapsed, env, done)
+        step = number_steps(self.elapsed, env, done)
         memo = self.take_in(Arrivals(obs, action, next_obs, env, step, difficulty))
         batch = Batch.of(obs, action, next_obs, memo)
         if not scored:
@@ -298,20 +253,3 @@ class Bonus(Stateful):
     @torch.enable_grad()
     def _gradient_step(self, *tensors: Tensor) -> None:
         self.optimiser.minimise(self.loss(Batch(*tensors)))
-
-
-def _column(values: Any, name: str, lead: tuple[int, ...]) -> NDArray:
-    array = as_array(values).astype(float)
-    if array.shape != lead:
-        raise ValueError(f"{name} has the shape {array.shape}, not {lead}.")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} contains NaN or infinity.")
-    return array.reshape(-1)
-
-
-def _device_of(values: Any) -> torch.device | None:
-    """None unless there is a tensor among the observations."""
-    if isinstance(values, Mapping | tuple):
-        members = values.values() if isinstance(values, Mapping) else values
-        return next(filter(None, map(_device_of, members)), None)
-    return values.device if isinstance(values, Tensor) else None

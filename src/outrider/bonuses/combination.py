@@ -8,8 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Arrivals, Batch, Bonus, Context
+from outrider.bonuses.base import Bonus, Context
 from outrider.bonuses.options import Options
+from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.networks.state import Modules
 
 

@@ -11,8 +11,9 @@ import torch
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from outrider.bonuses.base import Arrivals, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.factory import BonusLike, make_bonus
+from outrider.bonuses.transitions import Arrivals
 
 LENGTH, NUM_ENVS = 7, 3
 SPACES: list[tuple[Space, Space]] = [

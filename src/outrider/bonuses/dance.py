@@ -3,8 +3,8 @@
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Arrivals, Batch
 from outrider.bonuses.rnd import RND
+from outrider.bonuses.transitions import Arrivals, Batch
 
 
 class Dance(RND):

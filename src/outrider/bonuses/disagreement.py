@@ -6,9 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import ForwardModel
+from outrider.bonuses.transitions import Batch
 from outrider.networks.state import Modules
 
 KEEP_PROBABILITY = 0.8

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from outrider.bonuses.base import Arrivals, Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding
+from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.core.jit import entry
 
 

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import LearningOptions
+from outrider.bonuses.transitions import Batch
 from outrider.core.settings import Weight, Width
 from outrider.networks.encoder import MLP
 

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.bonuses.base import Arrivals, Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.reservoir import Reservoir
+from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.core.settings import Count, Weight, Width
 from outrider.networks.encoder import MLP
 

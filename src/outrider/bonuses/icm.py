@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding, ForwardModel
+from outrider.bonuses.transitions import Batch
 
 INVERSE_WEIGHT, FORWARD_WEIGHT = 0.8, 0.2
 

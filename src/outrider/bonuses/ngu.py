@@ -7,10 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Arrivals, Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding
 from outrider.bonuses.rnd import RND
+from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.core.jit import entry
 from outrider.core.settings import Width
 from outrider.networks.moments import RunningMoments

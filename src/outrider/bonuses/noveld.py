@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from outrider.bonuses.base import Batch
-from outrider.bonuses.novelty import EpisodicallyCounted
+from outrider.bonuses.first_visit import EpisodicallyCounted
 from outrider.bonuses.options import GridOptions, LearningOptions
 from outrider.bonuses.rnd import RND
+from outrider.bonuses.transitions import Batch
 from outrider.core.settings import Fraction
 
 

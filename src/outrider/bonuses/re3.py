@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import NetworkOptions
 from outrider.bonuses.parts.reservoir import Reservoir
+from outrider.bonuses.transitions import Batch
 from outrider.core.settings import Count, Width
 
 

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from outrider.bonuses.base import Batch
-from outrider.bonuses.novelty import EpisodicallyCounted
+from outrider.bonuses.first_visit import EpisodicallyCounted
 from outrider.bonuses.options import GridOptions, ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding, ForwardModel
+from outrider.bonuses.transitions import Batch
 
 FORWARD_WEIGHT, INVERSE_WEIGHT = 10.0, 0.1
 

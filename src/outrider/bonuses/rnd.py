@@ -3,7 +3,8 @@
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
+from outrider.bonuses.transitions import Batch
 
 
 class RND(Bonus):

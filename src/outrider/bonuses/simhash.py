@@ -5,10 +5,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Arrivals, Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import TableOptions
-from outrider.bonuses.parts.counts import LifelongCounts, hash_rows
+from outrider.bonuses.parts.counts import LifelongCounts
 from outrider.bonuses.parts.flat import Flat
+from outrider.bonuses.parts.keys import hash_rows
+from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.core.settings import Width
 
 

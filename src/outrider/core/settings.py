@@ -177,6 +177,8 @@ class PPOSettings(DeepSettings):
     """λ of the advantage estimate."""
     entropy: Weight = 0.01
     """Weight of the entropy bonus."""
+    barrier: Weight = 0.0
+    """Weight of a log-barrier that keeps every action in use until episodes begin to succeed."""
     exploiter_kl: Weight = 0.1
     """Weight of a decoupled exploiter's divergence from the explorer, in place of entropy."""
     value_weight: Weight = 0.5

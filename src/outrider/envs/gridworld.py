@@ -42,6 +42,7 @@ def _act(grid: NDArray, agent: Any, action: int) -> tuple[bool, bool]:
     y = agent["y"] + AHEAD[agent["direction"], 1]
     cell, carrying = grid[y, x], agent["carrying"]
     kind, state = cell & KIND, cell & STATE
+    has_its_key = carrying & KIND == KEY and carrying & COLOUR == cell & COLOUR
     if action in (LEFT, RIGHT):
         agent["direction"] = (agent["direction"] + (1 if action == RIGHT else 3)) % 4
     elif action == FORWARD:
@@ -55,10 +56,9 @@ def _act(grid: NDArray, agent: Any, action: int) -> tuple[bool, bool]:
         agent["carrying"], grid[y, x] = EMPTY, carrying
     elif action == TOGGLE and kind == BOX:
         grid[y, x] = cell >> CONTENTS_SHIFT or EMPTY
-    elif action == TOGGLE and kind == DOOR:
-        if state != LOCKED or carrying & (KIND | COLOUR) == KEY | cell & COLOUR:
-            grid[y, x] = cell & ~STATE | (CLOSED if state == OPEN else OPEN)
-            return cell & PRIZE != 0, False
+    elif action == TOGGLE and kind == DOOR and (state != LOCKED or has_its_key):
+        grid[y, x] = cell & ~STATE | (CLOSED if state == OPEN else OPEN)
+        return cell & PRIZE != 0, False
     return False, False
 
 

@@ -1,8 +1,11 @@
 """A bonus for any Stable-Baselines3 algorithm."""
 
+from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.factory import BonusLike
@@ -13,6 +16,9 @@ if TYPE_CHECKING:
     from stable_baselines3.common import vec_env
 else:
     vec_env = import_extra("stable_baselines3.common.vec_env", "sb3")
+
+# (a step's extrinsic rewards, its infos) → the rewards that the algorithm sees
+Payment = Callable[[NDArray, list[dict]], NDArray]
 
 
 class _Layer(vec_env.VecEnvWrapper):
@@ -25,9 +31,8 @@ class _Layer(vec_env.VecEnvWrapper):
         return self.venv.step_wait()
 
 
-def _attach(venv: Any, stream: BonusStream) -> None:
-    """Add β·r_i to each reward before the algorithm sees it, so that it reaches returns,
-    advantages and replay alike.
+def _attach(venv: Any, stream: BonusStream, pay: Payment) -> None:
+    """Show every step to the stream, and give the algorithm the reward that `pay` returns.
 
     This replaces methods instead of adding a wrapper, because to synchronise a VecNormalize for
     evaluation, Stable-Baselines3 needs the two stacks of wrappers to be equally deep.
@@ -47,13 +52,48 @@ def _attach(venv: Any, stream: BonusStream) -> None:
     def receive_with_bonus() -> Any:
         obs, reward, done, infos = step_wait()
         finals = {int(env): infos[env]["terminal_observation"] for env in np.flatnonzero(done)}
-        bonus = stream.step(sent[0], obs, done, finals)
-        for info, extrinsic, intrinsic in zip(infos, reward.tolist(), bonus.tolist(), strict=True):
-            info["extrinsic_reward"], info["intrinsic_reward"] = extrinsic, intrinsic
-        return obs, reward + bonus, done, infos
+        stream.add(sent[0], obs, done, finals)
+        return obs, pay(reward, infos), done, infos
 
     venv.reset, venv.step_async, venv.step_wait = reset_with_bonus, send, receive_with_bonus
     venv.outrider_bonus = stream.bonus
+
+
+def _pay_each_step(stream: BonusStream) -> Payment:
+    def pay(reward: NDArray, infos: list[dict]) -> NDArray:
+        bonus = stream.score()[0]
+        for info, extrinsic, intrinsic in zip(infos, reward.tolist(), bonus.tolist(), strict=True):
+            info["extrinsic_reward"], info["intrinsic_reward"] = extrinsic, intrinsic
+        return reward + bonus
+
+    return pay
+
+
+def _pay_each_rollout(stream: BonusStream, buffer: Any) -> Payment:
+    """Score a whole rollout at once, just before its returns are computed, which is several times
+    faster. The environment may also be stepped outside rollouts, so only the last steps count.
+    """
+    compute_returns, bonuses = (
+        buffer.compute_returns_and_advantage,
+        deque[NDArray](maxlen=buffer.buffer_size),
+    )
+
+    def pay(reward: NDArray, _: list[dict]) -> NDArray:
+        if len(stream.unscored) == buffer.buffer_size:
+            bonuses.extend(stream.score())
+        return reward
+
+    def compute_returns_with_bonus(*arguments: Any, **keywords: Any) -> None:
+        if stream.unscored:
+            bonuses.extend(stream.score())
+        # Unless the model has since been given another environment, which has no bonus.
+        if len(bonuses) == buffer.buffer_size:
+            buffer.rewards += np.array(bonuses)
+        bonuses.clear()
+        compute_returns(*arguments, **keywords)
+
+    buffer.compute_returns_and_advantage = compute_returns_with_bonus
+    return pay
 
 
 def add_bonus(
@@ -87,6 +127,10 @@ def add_bonus(
         spec and spec.max_episode_steps,
     )
     stream = BonusStream(bonus, beta, *spaces, carrier.num_envs, limit, options)
-    _attach(carrier, stream)
+    # Replay and the normaliser of rewards need each bonus as its step is taken.
+    if hasattr(model, "rollout_buffer") and not (normaliser and normaliser.norm_reward):
+        _attach(carrier, stream, _pay_each_rollout(stream, model.rollout_buffer))
+    else:
+        _attach(carrier, stream, _pay_each_step(stream))
     model.set_env(layers[0])
     return stream.bonus

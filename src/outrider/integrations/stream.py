@@ -1,7 +1,7 @@
 """A bonus fed one step at a time."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import torch
 from gymnasium import Space
 from numpy.typing import NDArray
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
 from outrider.bonuses.factory import BonusLike, make_bonus
+from outrider.bonuses.transitions import Batch
 from outrider.core.errors import UsageError
 from outrider.core.settings import check_range
 
@@ -18,13 +19,14 @@ DEFAULT_BETA = 0.01
 LEARN_EVERY = 256
 
 
-def with_axis(values: Any) -> Any:
-    """The values with a leading axis of length 1."""
-    if isinstance(values, Mapping):
-        return {key: with_axis(inner) for key, inner in values.items()}
-    if isinstance(values, tuple):
-        return tuple(map(with_axis, values))
-    return None if values is None else np.asarray(values)[None]
+def stacked(steps: Sequence[Any]) -> Any:
+    """Alike values, or dictionaries and tuples of them, along a new leading axis."""
+    first = steps[0]
+    if isinstance(first, Mapping):
+        return {key: stacked([step[key] for step in steps]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map(stacked, zip(*steps, strict=True)))
+    return None if first is None else np.array(steps)
 
 
 def overwrite(batch: Any, row: int, observation: Any) -> None:
@@ -40,7 +42,7 @@ def overwrite(batch: Any, row: int, observation: Any) -> None:
 
 
 class BonusStream:
-    """Scores every step at once, but learns in batches, since tiny updates are slow and noisy."""
+    """Scores steps whenever asked, but learns in batches, since tiny updates are slow and noisy."""
 
     def __init__(
         self,
@@ -61,32 +63,47 @@ class BonusStream:
                 f"A bonus that is already made takes no options, but got {sorted(options)}."
             )
         self.bonus, self.beta, self.obs = bonus, beta, None
-        self._waiting: list[Batch] = []
+        self.unscored: list[tuple[Any, ...]] = []
+        self._unlearned: list[Batch] = []
+        self._n_unlearned = 0
 
     def start(self, obs: Any, which: NDArray | None = None) -> None:
         """The environments, or `which` of them, have been reset."""
+        if self.unscored:
+            self.score()
         self.obs = copy.deepcopy(obs)  # an environment may write its next one into the same array
         self.bonus.restart_episodes(which)
 
-    def step(
+    def add(
         self,
         action: Any,
         obs: Any,
         done: NDArray,
         finals: dict[int, Any],
         valid: NDArray | None = None,
-    ) -> NDArray:
-        """β·r_i of one step. `finals` has the true successors where `obs` starts a new episode."""
+    ) -> None:
+        """Note one step. `finals` has the true successors where `obs` starts a new episode."""
         previous, self.obs = self.obs, copy.deepcopy(obs)
         successors = copy.deepcopy(obs) if finals else self.obs
         for env, final in finals.items():
             overwrite(successors, env, final)
-        transition: Any = with_axis((previous, np.array(action), successors, done, valid))
-        batch, scores = self.bonus.ingest(*transition)
+        self.unscored.append((previous, np.array(action), successors, done.copy(), valid))
+
+    def score(self) -> NDArray:
+        """β·r_i of the [T, N] steps that were added since the last call."""
+        steps, self.unscored = self.unscored, []
+        batch, scores = self.bonus.ingest(*stacked(steps))
         if batch is not None:
-            # Frozen features go stale as the input statistics move, so they are not kept.
-            self._waiting.append(Batch.of(*batch[:4]))
-        if len(self._waiting) * len(done) >= LEARN_EVERY:
-            self.bonus.learn(Batch(*map(torch.cat, zip(*self._waiting, strict=True))))
-            self._waiting.clear()
-        return self.beta * scores[0]
+            self._learn(batch)
+        return self.beta * scores
+
+    def _learn(self, batch: Batch) -> None:
+        self._unlearned.append(batch)
+        self._n_unlearned += len(batch.obs)
+        if self._n_unlearned < LEARN_EVERY:
+            return
+        if len(self._unlearned) > 1:
+            # Frozen features go stale as the input statistics move, so they are dropped.
+            batch = Batch.of(*map(torch.cat, list(zip(*self._unlearned, strict=True))[:4]))
+        self._unlearned, self._n_unlearned = [], 0
+        self.bonus.learn(batch)

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.factory import BonusLike
-from outrider.integrations.stream import DEFAULT_BETA, BonusStream, with_axis
+from outrider.integrations.stream import DEFAULT_BETA, BonusStream, stacked
 
 
 class BonusWrapper(gymnasium.Wrapper):
@@ -30,13 +30,14 @@ class BonusWrapper(gymnasium.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**arguments)
-        self.stream.start(with_axis(obs))
+        self.stream.start(stacked([obs]))
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         done = np.array([terminated or truncated])
-        bonus = float(self.stream.step(with_axis(action), with_axis(obs), done, {})[0])
+        self.stream.add(stacked([action]), stacked([obs]), done, {})
+        bonus = self.stream.score().item()
         info = {**info, "extrinsic_reward": reward, "intrinsic_reward": bonus}
         return obs, float(reward) + bonus, terminated, truncated, info
 
@@ -73,7 +74,8 @@ class VectorBonusWrapper(VectorWrapper):
         done, finals = terminated | truncated, {}
         if self.mode == AutoresetMode.SAME_STEP:
             finals = {int(env): info["final_obs"][env] for env in np.flatnonzero(done)}
-        bonus = self.stream.step(actions, obs, done, finals, valid=~self._resetting)
+        self.stream.add(actions, obs, done, finals, valid=~self._resetting)
+        bonus = self.stream.score()[0]
         self._resetting = done & (self.mode == AutoresetMode.NEXT_STEP)
         parts = {"extrinsic_reward": reward, "intrinsic_reward": bonus}
         info = {**info, **parts, **{f"_{key}": np.ones(self.num_envs, bool) for key in parts}}

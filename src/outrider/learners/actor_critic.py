@@ -144,6 +144,15 @@ class ActorCritic(Network):
         distance = shift / other.chunk(2, dim=1)[1].exp()
         return (0.5 * ((2 * log_ratio).exp() + distance.square() - 1) - log_ratio).sum(dim=1)
 
+    def barrier(self, outputs: Tensor) -> Tensor:
+        """KL(the untrained policy ‖ this one), up to a constant. Unlike a loss of entropy, it
+        grows without bound as any action's probability goes to 0.
+        """
+        if self.log_std is not None:
+            return (self.log_std + (1 + outputs.square()) / (2 * (2 * self.log_std).exp())).sum(1)
+        choices = self.distribution(outputs).split(self.choices, dim=1)
+        return -torch.stack([log_probs.mean(dim=1) for log_probs in choices]).sum(dim=0)
+
     def scaled(self, values: Tensor) -> Tensor:
         return values * self.value_scale + self.value_centre
 

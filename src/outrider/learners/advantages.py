@@ -1,4 +1,4 @@
-"""Value targets and advantages along a rollout."""
+"""Returns, value targets and advantages along a rollout."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,3 +32,16 @@ def vtrace(
             correction = min(ratios[t, env], 1.0) * advantages[t, env]
             targets[t, env] = values[t, env] + correction
     return targets, advantages
+
+
+@entry
+def finished_returns(unfinished: NDArray, rewards: NDArray, done: NDArray) -> NDArray:
+    """The returns of the episodes that end in a [T, N] rollout. `unfinished` carries the rest."""
+    returns, count = np.zeros(done.sum()), 0
+    for t in range(len(done)):
+        for env in range(len(unfinished)):
+            unfinished[env] += rewards[t, env]
+            if done[t, env]:
+                returns[count], unfinished[env] = unfinished[env], 0.0
+                count += 1
+    return returns

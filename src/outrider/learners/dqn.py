@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
+from outrider.bonuses.transitions import Batch
 from outrider.core.settings import DQNSettings
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network

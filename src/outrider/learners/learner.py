@@ -11,9 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from outrider.bonuses.base import Batch, Bonus
+from outrider.bonuses.base import Bonus
+from outrider.bonuses.transitions import Batch
 from outrider.core.errors import RunError
 from outrider.core.tally import RECENT_EPISODES
+from outrider.learners.advantages import finished_returns
 from outrider.learners.collector import Collector, Rollout
 from outrider.networks.actions import ActionLayout
 from outrider.networks.encoder import Encoder, OwnEncoder
@@ -121,11 +123,9 @@ class Learner(Stateful):
     def _tally_bonuses(self, bonuses: NDArray, done: NDArray) -> None:
         self.bonuses_in_mean += 1
         self.mean_bonus += (float(bonuses.mean()) - self.mean_bonus) / self.bonuses_in_mean
-        totals, counted = self.unfinished_returns + bonuses.cumsum(axis=0), np.zeros(done.shape[1])
-        for t, env in np.argwhere(done):
-            self.intrinsic_returns.append(float(totals[t, env] - counted[env]))
-            counted[env] = totals[t, env]
-        self.unfinished_returns = totals[-1] - counted
+        self.intrinsic_returns.extend(
+            finished_returns(self.unfinished_returns, bonuses, done).tolist()
+        )
 
     def check_finite(self, loss: Tensor) -> None:
         if not loss.isfinite():

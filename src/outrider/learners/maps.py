@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from outrider.bonuses.base import Batch
+from outrider.bonuses.transitions import Batch
 from outrider.envs.task import Task
 from outrider.learners.learner import Blueprint, Learner
 

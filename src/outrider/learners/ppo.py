@@ -1,16 +1,25 @@
 """PPO in every mode. When decoupled, the exploiter learns off-policy from the explorer's steps."""
 
+import math
+from collections import deque
+
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from outrider.bonuses.base import Bonus
 from outrider.core.settings import PPOSettings
+from outrider.core.tally import RECENT_EPISODES
 from outrider.learners.actor_critic import ActorCritic
+from outrider.learners.advantages import finished_returns
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.ppo_agent import PPOAgent, Stream
 from outrider.networks.device import Graphed
 from outrider.networks.state import Modules, seeded
+
+# The barrier is gone once this share of recent episodes succeed.
+ENOUGH_SUCCESS = 0.1
 
 
 def streams(settings: PPOSettings) -> list[list[Stream]]:
@@ -45,6 +54,8 @@ class PPO(Learner):
         self._sample = Graphed(explorer.act, blueprint.encoder is None)
         self.memory = explorer.start(settings.num_envs)
         self.noise = explorer.noise((collector.length, settings.num_envs), self.rng)
+        self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.returns_so_far, self.worst_return = np.zeros(settings.num_envs), math.inf
 
     @property
     def exploiter(self) -> Network:
@@ -76,11 +87,23 @@ class PPO(Learner):
             reviews = [agent.review(rollout) for agent in self.agents]
             if not warming_up:
                 rewards = {"extrinsic": self.task_rewards(rollout), "intrinsic": bonuses}
+                barrier = self._barrier(rewards["extrinsic"], rollout.done)
                 for agent, review in zip(self.agents, reviews, strict=True):
-                    self.check_finite(agent.learn(rollout, review, rewards, reviews[0]))
+                    self.check_finite(agent.learn(rollout, review, rewards, reviews[0], barrier))
             for agent in self.agents:
                 agent.network.inputs.update(batch.obs)
         if self.bonus and not warming_up:
             with self.timed("bonus"):
                 self.bonus.learn(batch)
         self.noise = self.agents[0].network.noise(rollout.done.shape, self.rng)
+
+    def _barrier(self, rewards: NDArray, done: NDArray) -> float:
+        """The barrier's weight. A bonus soon teaches a policy to shun the actions that seldom do
+        anything, such as dropping a key, and the first reward may need just those. Afterwards
+        the barrier would only cost return. An episode succeeds if it beats the worst so far.
+        """
+        finished = finished_returns(self.returns_so_far, rewards, done).tolist()
+        self.returns.extend(finished)
+        self.worst_return = min([self.worst_return, *finished])
+        success = sum(earned > self.worst_return for earned in self.returns) / RECENT_EPISODES
+        return self.settings.barrier * max(0.0, 1 - success / ENOUGH_SUCCESS)

@@ -126,7 +126,12 @@ class PPOAgent(Stateful):
         return np.stack(targets, axis=-1), total
 
     def learn(
-        self, rollout: Rollout, review: Review, rewards: dict[str, NDArray], acted: Review
+        self,
+        rollout: Rollout,
+        review: Review,
+        rewards: dict[str, NDArray],
+        acted: Review,
+        barrier: float = 0.0,
     ) -> Tensor:
         """Update on a rollout that the policy which `acted` has reviewed too. Returns a loss."""
         settings, network, device = self.settings, self.network, rollout.obs.device
@@ -145,6 +150,7 @@ class PPOAgent(Stateful):
         targets = (targets - network.value_centre) / network.value_scale
         advantages = settings.advantage_scale * ratios * advantages
         starts = torch.from_numpy(rollout.starts).to(device)
+        barrier_weight = torch.tensor(barrier, device=device)
         columns = [
             c.flatten(0, 1)
             for c in (
@@ -170,6 +176,7 @@ class PPOAgent(Stateful):
                     *(column.index_select(0, flat) for column in columns),
                     review.memories.flatten(0, 1).index_select(0, index[0]),
                     starts.take(index),
+                    barrier_weight,
                 )
         if self.imitation:
             self.imitation.remember(rollout, rewards["extrinsic"], review)
@@ -186,6 +193,7 @@ class PPOAgent(Stateful):
         targets: Tensor,
         memory: Tensor,
         starts: Tensor,
+        barrier_weight: Tensor,
     ) -> Tensor:
         settings = self.settings
         outputs, values, _ = self.network.forward(rows, memory, starts)
@@ -198,6 +206,8 @@ class PPOAgent(Stateful):
         value_error = functional.mse_loss(values, targets) * len(self.streams)
         if self.acts:
             objective = surrogate.add(entropy, alpha=settings.entropy)
+            if settings.barrier:
+                objective = objective - barrier_weight * self.network.barrier(outputs)
         else:
             # The data says nothing about actions that the explorer never takes, so keep off them.
             objective = surrogate.sub(

@@ -47,9 +47,9 @@ def sight(task: Task) -> Sight:
 def bonus(task: Task, learner: str) -> str:
     if is_tabular(learner):
         return "recency"
-    return {"states": "novelty", "small views": "first-visit*novelty", "large images": "rnd"}[
-        sight(task)
-    ]
+    if sight(task) == "large images":
+        return "rnd"
+    return "novelty" if (learner, sight(task)) == ("dqn", "states") else "scout"
 
 
 def mode(task: Task, learner: str, bonus: str) -> str:
@@ -126,35 +126,27 @@ def _replay_size(task: Task) -> int:
 
 
 def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
-    decoupled, continuous = mode != "integrated", isinstance(task.action_space, spaces.Box)
-    chosen: dict[str, Any] = {"max_grad_norm": 0.5, "lr": 1e-3, "exploiter_sil": True}
-    # An explorer that is never evaluated can afford a large bonus and a vague policy.
-    chosen |= {"beta": 1.0, "entropy": 0.1} if decoupled else {"beta": 0.02, "entropy": 0.01}
-    if continuous:
-        chosen["entropy"] = 0.0  # unbounded, it would only grow
+    chosen: dict[str, Any] = {"max_grad_norm": 0.5, "exploiter_sil": True, "beta": 0.02}
     if sight(task) == "states":
         # Short rollouts, because the bonus of so small a space changes quickly.
-        return chosen | {
-            "num_envs": 8,
-            "rollout": 32,
-            "batch_size": 128,
-            "sil_updates": 2,
-            "lr": 5e-4,
-        }
-    chosen |= {
-        "num_envs": 16,
-        "rollout": 128,
-        "batch_size": 512,
-        "shared_trunk": True,
-        "sil_updates": 4,
-    }
-    chosen["exploiter_kl"] = 0.5  # values learned off-policy from partial views are less reliable
+        chosen |= {"num_envs": 8, "rollout": 32, "batch_size": 128, "sil_updates": 6, "lr": 1e-3}
+    else:
+        chosen |= {"num_envs": 16, "rollout": 128, "batch_size": 512, "sil_updates": 4}
+        # Values learned off-policy from partial views are less reliable.
+        chosen |= {"shared_trunk": True, "exploiter_kl": 0.5}
+    if sight(task) == "large images":
+        chosen |= {"hidden": (512,), "lr": 2.5e-4, "clip": 0.1}
     if sight(task) == "small views":
-        return chosen | {
-            "hidden": (128, 64),
-            "sil": bonus != "none",
-        }
-    return chosen | {"hidden": (512,), "lr": 2.5e-4, "clip": 0.1}
+        # A view says little about the bonus that is far ahead, so a long reach only adds noise.
+        chosen |= {"hidden": (128, 64), "lr": 2e-3, "beta": 0.01, "intrinsic_gamma": 0.95}
+        if bonus != "none":
+            chosen |= {"sil": True, "barrier": 0.03}
+    if mode != "integrated":
+        # An explorer that is never evaluated can afford a large bonus and a vague policy.
+        chosen |= {"beta": 1.0, "entropy": 0.1}
+    if isinstance(task.action_space, spaces.Box):
+        chosen["entropy"] = 0.0  # unbounded, it would only grow
+    return chosen
 
 
 def schedules(values: dict[str, Any], steps: int) -> dict[str, int]:

@@ -18,6 +18,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from outrider.envs.make import EnvSource
 from outrider.envs.task import layers
@@ -74,7 +75,9 @@ def _is_library(module: str | None) -> bool:
 
 
 def _is_installed(thing: Any) -> bool:
-    file = getattr(inspect.getmodule(thing), "__file__", None) or ""
+    module = inspect.getmodule(thing)
+    # A launcher may run the user's script under its own `__main__`.
+    file = "" if module is sys.modules["__main__"] else getattr(module, "__file__", None) or ""
     return "site-packages" in file or "dist-packages" in file
 
 
@@ -107,6 +110,8 @@ def _parts(thing: Any) -> list[Any]:
         return [] if _is_library(thing.__module__) else [*thing.__bases__, *_members(thing)]
     if inspect.isfunction(thing):
         return [] if _is_library(thing.__module__) else _function_parts(thing)
+    if isinstance(thing, Dispatcher):
+        return [thing.py_func]  # what it has compiled so far is no part of the user's code
     if hasattr(thing, "__array__") and hasattr(thing, "tolist"):  # an array or a tensor
         array = np.asarray(thing if isinstance(thing, np.ndarray) else thing.tolist())
         data = (

@@ -1,46 +1,27 @@
-"""Counting states, for life or within an episode, in tables that never grow."""
+"""Counting keys, for life or within an episode, in tables that never grow."""
+
+from collections.abc import Callable
 
 import numpy as np
-from gymnasium import spaces
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.core.jit import entry
-from outrider.networks.inputs import Inputs
+from outrider.bonuses.transitions import Arrivals
+from outrider.core.jit import entry, inlined
 from outrider.networks.state import Stateful
 
 SLOT = np.dtype([("key", "u8"), ("era", "u4"), ("count", "u4")])
 # Slots that a key may occupy. When all are taken, the least visited of their keys is forgotten.
 PROBES = 16
-# What an image of floats is rounded to.
-SHADES = 32
 
 
-@entry
-def hash_words(words: NDArray) -> NDArray:
-    keys = np.zeros(len(words), np.uint64)
-    for row in range(len(words)):
-        key = np.uint64(0x9E3779B97F4A7C15)
-        for word in words[row]:
-            key = (key ^ word) * np.uint64(0xBF58476D1CE4E5B9)
-            key = (key ^ (key >> np.uint64(32))) * np.uint64(0x94D049BB133111EB)
-        keys[row] = key ^ (key >> np.uint64(29))
-    return keys
-
-
-def hash_rows(*arrays: NDArray) -> NDArray:
-    """A 64-bit key for each row of the [batch, ...] arrays together."""
-    pieces = [np.ascontiguousarray(array).view(np.uint8) for array in arrays]
-    padding = np.zeros((len(pieces[0]), -sum(piece.shape[1] for piece in pieces) % 8), np.uint8)
-    return hash_words(np.concatenate([*pieces, padding], axis=1).view(np.uint64))
-
-
-@entry
+@inlined
 def _find(table: NDArray, key: np.uint64, era: int) -> int:
     """The key's slot, or else the best one to give it. A slot of another era is empty."""
     start = best = np.int64(key >> np.uint64(33)) % len(table)
     for probe in range(PROBES):
-        index = (start + probe) % len(table)
+        index = start + probe - len(table) * (start + probe >= len(table))
         if table[index]["era"] != era or table[index]["key"] == key:
             return index  # type: ignore[return-value]
         if table[index]["count"] < table[best]["count"]:
@@ -48,16 +29,18 @@ def _find(table: NDArray, key: np.uint64, era: int) -> int:
     return best  # type: ignore[return-value]
 
 
+@inlined
+def _count(table: NDArray, key: np.uint64, era: int) -> int:
+    slot = table[_find(table, key, era)]
+    known = slot["era"] == era and slot["key"] == key
+    slot["key"], slot["era"], slot["count"] = key, era, known * slot["count"] + 1
+    return slot["count"]
+
+
 @entry
-def _add(tables: NDArray, eras: NDArray, owners: NDArray, fresh: NDArray, keys: NDArray) -> NDArray:
-    counts = np.zeros(len(keys), np.float32)
-    for row, owner in enumerate(owners):
-        eras[owner] += fresh[row]
-        slot = tables[owner, _find(tables[owner], keys[row], eras[owner])]
-        known = slot["era"] == eras[owner] and slot["key"] == keys[row]
-        slot["key"], slot["era"], slot["count"] = keys[row], eras[owner], known * slot["count"] + 1
-        counts[row] = slot["count"]
-    return counts
+def _add(table: NDArray, keys: NDArray) -> None:
+    for key in keys:
+        _count(table, key, 1)
 
 
 @entry
@@ -69,19 +52,30 @@ def _look_up(table: NDArray, keys: NDArray) -> NDArray:
     return counts
 
 
+@entry
+def _add_in_episodes(
+    tables: NDArray, eras: NDArray, keys: NDArray, env: NDArray, step: NDArray, start_keys: NDArray
+) -> NDArray:
+    counts, started = np.zeros(keys.shape, np.float32), 0
+    for row, owner in enumerate(env):
+        table = tables[owner]
+        if step[row] == 1:
+            eras[owner] += 1
+            for key in start_keys[started]:
+                _count(table, key, eras[owner])
+            started += 1
+        for column in range(keys.shape[1]):
+            counts[row, column] = _count(table, keys[row, column], eras[owner])
+    return counts
+
+
 class LifelongCounts(Stateful):
     def __init__(self, capacity: int):
         super().__init__()
         self.table = np.zeros((1, capacity), SLOT)
 
     def add(self, keys: NDArray) -> None:
-        _add(
-            self.table,
-            np.ones(1, np.int64),
-            np.zeros(len(keys), np.int64),
-            np.zeros(len(keys), bool),
-            keys,
-        )
+        _add(self.table[0], keys)
 
     def inverse_root(self, keys: NDArray) -> NDArray:
         """1/√N, with a state never seen counted as seen once."""
@@ -89,80 +83,20 @@ class LifelongCounts(Stateful):
 
 
 class EpisodicCounts(Stateful):
-    def __init__(self, num_envs: int, horizon: int):
+    def __init__(self, num_envs: int, expected_keys: int):
         super().__init__()
-        self.tables = np.zeros((num_envs, 4 * int(np.clip(horizon, 1024, 30_000))), SLOT)
+        self.tables = np.zeros((num_envs, 4 * int(np.clip(expected_keys, 1024, 30_000))), SLOT)
         self.eras = np.ones(num_envs, np.int64)
 
-    def add(self, keys: NDArray, env: NDArray, starts: NDArray, start_keys: NDArray) -> NDArray:
-        """Count arrivals in order, and return each one's count in its episode, itself included.
-
-        Before each of the rows `starts`, an episode begins in the state `start_keys` names.
+    def add(
+        self, arrivals: Arrivals, keys_of: Callable[[Tensor], NDArray]
+    ) -> tuple[NDArray, NDArray]:
+        """The [batch, k] keys of the states arrived in, and each one's count in its episode so
+        far, itself and the episode's first state included.
         """
-        fresh = np.insert(np.zeros(len(keys), bool), starts, True)
-        owners, keys = np.insert(env, starts, env[starts]), np.insert(keys, starts, start_keys)
-        return _add(self.tables, self.eras, owners, fresh, keys)[~fresh]
-
-
-class StateKeys(Stateful):
-    """Keys that are equal where the agent's observations are. Real numbers, which never repeat,
-    are first rounded to a grid of about `cells` cells, with three or more levels in each dimension.
-    """
-
-    def __init__(self, inputs: Inputs, cells: int):
-        super().__init__()
-        self.inputs, self.cells = inputs, cells
-        self.whole = np.ones(inputs.n_numbers, bool)
-        """Which numbers have only ever been integers, and so are kept exactly."""
-        self.low, self.high = declared_bounds(inputs)
-        self.unbounded, self.fitted_at = np.isnan(self.low), 0.0
-
-    def update(self, rows: Tensor) -> None:
-        if (moments := self.inputs.number_moments) is None:
-            return
-        if self.whole.any():
-            numbers = self.inputs.raw_numbers(rows).cpu().numpy()
-            self.whole &= (numbers == numbers.round()).all(axis=0)
-        # Where there are no bounds, the grid spans 2.5 deviations each way. Moving it makes old
-        # states look new, so it is refitted only when the data has grown fourfold.
-        if self.unbounded.any() and float(moments.count) >= 4 * self.fitted_at:
-            mean, reach = moments.mean.cpu().numpy(), 2.5 / moments.gain.cpu().numpy()
-            self.low = np.where(self.unbounded, mean - reach, self.low)
-            self.high, self.fitted_at = (
-                np.where(self.unbounded, mean + reach, self.high),
-                float(moments.count),
-            )
-
-    def forward(self, rows: Tensor) -> NDArray:
-        inputs = self.inputs
-        pieces = [inputs.layout.read(rows, part) for part in inputs.codes]
-        for index, part in enumerate(inputs.images):
-            pixels = inputs.raw_pixels(rows, index)
-            pieces.append(
-                (pixels * (SHADES / part.brightest)).round().int()
-                if pixels.is_floating_point()
-                else pixels
-            )
-        arrays = [piece.cpu().numpy() for piece in pieces]
-        if inputs.numbers:
-            values = inputs.raw_numbers(rows).cpu().numpy()
-            # An odd number, so that the centre, where things come to rest, is not on an edge.
-            levels = max(3, round(self.cells ** (1 / max(1, int((~self.whole).sum())))) | 1)
-            cell = np.floor((values - self.low) / (self.high - self.low) * levels)
-            cell = np.where(self.unbounded, cell, cell.clip(0, levels - 1))
-            arrays.append(np.where(self.whole, values, cell).astype(np.float32) + 0)  # −0 → 0
-        return hash_rows(*arrays)
-
-
-def declared_bounds(inputs: Inputs) -> tuple[NDArray, NDArray]:
-    """Each number's lowest and highest value; NaN where its space gives no useful ones."""
-    ends = [np.zeros((2, 0))]
-    for part in inputs.numbers:
-        box = isinstance(part.space, spaces.Box)
-        low, high = (part.space.low, part.space.high) if box else (0, 1)  # type: ignore[attr-defined]
-        ends.append(
-            np.array([np.broadcast_to(end, part.shape).ravel() for end in (low, high)], float)
+        firsts = arrivals.obs[np.flatnonzero(arrivals.step == 1)]
+        every = keys_of(torch.cat([firsts, arrivals.next_obs]))
+        start_keys, keys = np.split(every.reshape(len(every), -1), [len(firsts)])
+        return keys, _add_in_episodes(
+            self.tables, self.eras, keys, arrivals.env, arrivals.step, start_keys
         )
-    low, high = np.concatenate(ends, axis=1)
-    useful = (low > -1e6) & (high < 1e6) & (low < high)
-    return np.where(useful, low, np.nan).astype("f4"), np.where(useful, high, np.nan).astype("f4")

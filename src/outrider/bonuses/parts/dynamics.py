@@ -10,7 +10,8 @@ from torch.nn import functional
 from outrider.networks.encoder import MLP, in_bfloat16
 
 if TYPE_CHECKING:
-    from outrider.bonuses.base import Batch, Bonus
+    from outrider.bonuses.base import Bonus
+    from outrider.bonuses.transitions import Batch
 
 
 class Model(MLP):

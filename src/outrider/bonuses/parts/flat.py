@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.parts.counts import declared_bounds
+from outrider.bonuses.parts.keys import declared_bounds
 from outrider.networks.codes import one_hot
 from outrider.networks.inputs import Inputs, join
 

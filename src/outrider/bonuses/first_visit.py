@@ -1,0 +1,32 @@
+"""Counts of observations within an episode."""
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from outrider.bonuses.base import Bonus
+from outrider.bonuses.options import GridOptions
+from outrider.bonuses.parts.counts import EpisodicCounts
+from outrider.bonuses.parts.keys import StateKeys
+from outrider.bonuses.transitions import Arrivals, Batch
+
+
+class EpisodicallyCounted(Bonus):
+    """A bonus whose memo is N_ep(s′): the visits to s′ in this episode, this one included."""
+
+    def build(self) -> None:
+        super().build()
+        self.keys = StateKeys(self.inputs, self.options.cells)
+        self.visits = EpisodicCounts(self.context.num_envs, self.context.horizon)
+
+    def observe(self, arrivals: Arrivals) -> NDArray:
+        self.keys.update(arrivals.next_obs)
+        return self.visits.add(arrivals, self.keys)[1]
+
+
+class FirstVisit(EpisodicallyCounted):
+    """r = 1[N_ep(s′) = 1]. Multiplying another bonus by it leaves nothing to gain by lingering."""
+
+    Options = GridOptions
+
+    def reward(self, batch: Batch) -> Tensor:
+        return (batch.memo[:, 0] == 1).float()

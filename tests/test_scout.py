@@ -1,0 +1,81 @@
+"""The scout bonus and PPO's barrier."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from test_bonus_properties import raw, walk
+from test_updates import learner_of
+
+
+def test_scout_pays_each_new_detail_once_an_episode():
+    bonus = raw("scout", spaces.MultiDiscrete([3, 3]))
+    # The whole and one entry are new; then only the whole and the other; then nothing.
+    assert walk(bonus, [[0, 0], [1, 0], [1, 2], [1, 0], [0, 2]], ends=[3]) == [2, 2, 0, 1]
+    # In a second episode, a second sight of the whole and of the 1, and a first of the other 1.
+    assert walk(bonus, [[0, 0], [1, 0], [1, 1]]) == pytest.approx([2 * 2**-0.5, 2])
+
+
+def test_scout_equals_a_plain_loop_on_grids_of_symbols():
+    space, rng = spaces.MultiDiscrete(np.full((2, 3, 2), 3)), np.random.default_rng(0)
+    bonus = raw("scout", space, num_envs=3)
+    episodes, seen, fresh = Counter(), [set(), set(), set()], [True] * 3
+
+    def details(grid):
+        return {grid.tobytes(), *((i, *cell) for i, cell in enumerate(grid.reshape(-1, 2)))}
+
+    for _ in range(5):
+        obs, next_obs = rng.integers(3, size=(2, 9, 3, *space.shape))
+        done, new = rng.random((9, 3)) < 0.1, []
+        for t, env in np.ndindex(done.shape):
+            if fresh[env]:
+                seen[env] = details(obs[t, env])
+            new.append(details(next_obs[t, env]) - seen[env])
+            seen[env] |= new[-1]
+            episodes.update(new[-1])
+            fresh[env] = done[t, env]
+        expected = [sum(episodes[detail] ** -0.5 for detail in found) for found in new]
+        scores = bonus.process(obs, np.zeros((9, 3), int), next_obs, done)
+        np.testing.assert_allclose(scores.ravel(), expected, rtol=1e-5)
+
+
+def test_scout_sees_an_image_as_tiles():
+    frames = np.zeros((3, 32, 32), np.uint8)
+    frames[1, :2, :4] = frames[2, :2, :2] = 255
+    # Two tiles light up. When one goes dark again, only the whole is new.
+    assert walk(raw("scout", spaces.Box(0, 255, (32, 32), np.uint8)), frames) == [3, 1]
+
+
+def test_the_barrier_is_the_divergence_from_the_untrained_policy():
+    kl = torch.distributions.kl_divergence
+    choices = learner_of("CartPole-v1", "ppo").exploiter
+    logits = torch.tensor([[0.0, 0.0], [3.0, -1.0], [0.0, 20.0]])
+    uniform, policy = (torch.distributions.Categorical(logits=x) for x in (0 * logits, logits))
+    torch.testing.assert_close(choices.barrier(logits), kl(uniform, policy) + np.log(2))
+
+    numbers = learner_of("Pendulum-v1", "ppo").exploiter.requires_grad_(False)
+    means, normal = torch.tensor([[0.0], [2.0]]), torch.distributions.Normal
+    numbers.log_std.fill_(-1)
+    expected = kl(normal(0, 1), normal(means[:, 0], np.exp(-1))) + 0.5
+    torch.testing.assert_close(numbers.barrier(means), expected)
+
+
+def test_the_barrier_falls_as_episodes_beat_the_worst():
+    ppo = learner_of("CartPole-v1", "ppo", num_envs=1, barrier=2.0)
+
+    def after(*returns):
+        return ppo._barrier(np.array(returns, float)[:, None], np.ones((len(returns), 1), bool))
+
+    assert after(*[-200] * 100) == 2
+    assert after(*[-150] * 5) == pytest.approx(1)
+    assert after(*[-150] * 6) == 0
+    assert after(*[-200] * 100) == 2
+
+
+def test_the_default_solves_a_maze_that_plain_ppo_never_does(train, no_report):
+    pytest.importorskip("minigrid")
+    task = {"env": "MiniGrid-MultiRoom-N4-S5-v1", "steps": 200_000}
+    assert train(**task).summary.termination_rate[0] >= 0.9
+    assert train(**task, bonus="none").summary.termination_rate[0] == 0
