@@ -60,7 +60,7 @@ class AsTensors(gymnasium.vector.VectorWrapper):
         return (*map(torch.as_tensor, self.env.step(np.asarray(actions))[:4]), {})
 
 
-def equal_options(name, images, num_envs):
+def equal_options(name, images):
     """RLeXplore's defaults, in our terms."""
     options = {
         "features": 32 if "ngu" in name else 128,
@@ -114,7 +114,7 @@ def compare(name, space, num_envs):
     repeats = 5 if images else 25
 
     def ours(precision):
-        options = equal_options(name, images, num_envs)
+        options = equal_options(name, images)
         bonus = outrider.make_bonus(name, space, ACTIONS, num_envs, precision=precision, **options)
         return lambda: bonus.process(obs, action, next_obs, done)
 

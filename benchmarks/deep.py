@@ -1,13 +1,12 @@
 """Outrider's DQN and PPO beside Stable-Baselines3's, with equal networks, batches and updates.
 
-Needs the extras sb3, minigrid and envpool. Run it on an idle machine: python benchmarks/deep.py
+Needs the extras sb3 and minigrid. Run it on an idle machine: python benchmarks/deep.py
 Each side trains on one PyTorch thread, which is the faster choice for both at these sizes.
 """
 
 import tempfile
 import time
 
-import envpool
 import gymnasium
 import minigrid  # noqa: F401  (registers its ids)
 import numpy as np
@@ -18,6 +17,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 import outrider
 from outrider.core.settings import MINIGRID_CODES
+from outrider.envs.gridworld import GridEnvs
+from outrider.envs.make import EnvSource
 
 MAZE, DOOR_KEY = "outrider/EmptyMaze-v0", "MiniGrid-DoorKey-8x8-v0"
 COUNTS = np.array([4, *MINIGRID_CODES * 49])
@@ -33,27 +34,26 @@ def one_hot(obs):
     return hot
 
 
-class PoolForSB3(VecEnv):
+class GridForSB3(VecEnv):
+    """Outrider's own MiniGrid back end, lent to the peer."""
+
     def __init__(self, num_envs):
-        self.pool = envpool.make_gymnasium(DOOR_KEY, num_envs=num_envs, num_threads=1)
-        super().__init__(num_envs, ONE_HOT, self.pool.action_space)
+        self.envs = GridEnvs(EnvSource(DOOR_KEY), num_envs)
+        super().__init__(num_envs, ONE_HOT, gymnasium.spaces.Discrete(7))
 
     def reset(self):
-        return one_hot(self.pool.reset()[0])
+        return one_hot(self.envs.reset(0))
 
     def step_async(self, actions):
-        self.pool.send(actions)
+        self.envs.send(actions)
 
     def step_wait(self):
-        obs, reward, terminated, truncated, _ = self.pool.recv()
-        obs, done, infos = one_hot(obs), terminated | truncated, [{} for _ in reward]
-        for env in np.flatnonzero(done):
-            infos[env] = {
-                "terminal_observation": obs[env].copy(),
-                "TimeLimit.truncated": truncated[env],
-            }
-            obs[env] = one_hot(self.pool.reset(np.array([env], np.int32))[0])[0]
-        return obs, reward, done, infos
+        step, infos = self.envs.recv(), [{} for _ in range(self.num_envs)]
+        if step.final_obs:
+            for env, final in zip(np.flatnonzero(step.done), one_hot(step.final_obs), strict=True):
+                cut = not step.terminated[env]
+                infos[env] = {"terminal_observation": final, "TimeLimit.truncated": cut}
+        return one_hot(step.obs), step.reward, step.done, infos
 
     def get_attr(self, attr_name, indices=None):
         return [None] * self.num_envs
@@ -124,7 +124,9 @@ def ppo(steps=16 * 128 * 100):
         theirs(sb3.PPO("MlpPolicy", make_vec_env(plain, 16), **shared), steps),
     )
     report(
-        "PPO, both on EnvPool", own, theirs(sb3.PPO("MlpPolicy", PoolForSB3(16), **shared), steps)
+        "PPO, both on our back end",
+        own,
+        theirs(sb3.PPO("MlpPolicy", GridForSB3(16), **shared), steps),
     )
 
 

@@ -1,38 +1,64 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
+import shlex
 import tomllib
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import outrider
+from outrider.cli import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```(\w+)(?: file=(\S+))?\n(.*?)```", re.DOTALL)
+BRIEFLY = ["--steps", "256", "--seeds", "1", "--workers", "1"]
+RUNNABLE = ("python", "toml", "console")
 
 
-def blocks(language):
-    return [
-        pytest.param(code, id=page.name)
-        for page in PAGES
-        for code in re.findall(
-            f"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL
-        )
-    ]
+def text_of(page):
+    return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("code", blocks("python"))
-def test_python_examples_run(code):
-    exec(code, {"__name__": "example"})
+def run_command(line):
+    command, _, target = line.partition("#")[0].partition(">")
+    words = shlex.split(command)[2:]
+    if "--ray" in words:
+        return  # it needs a cluster's address
+    result = CliRunner().invoke(app, words + BRIEFLY * (words[0] in ("train", "study")))
+    assert result.exit_code == 0, f"{line}\n{result.output}"
+    if target:
+        Path(target.strip()).write_bytes(result.stdout_bytes)
 
 
-@pytest.mark.parametrize("text", blocks("toml"))
-def test_study_examples_run(text):
-    assert len(outrider.run_study(tomllib.loads(text), quiet=True).summary)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(f"```{kind}" in text_of(page) for kind in RUNNABLE)],
+    ids=lambda page: page.name,
+)
+def test_examples_run_in_order(page, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    for language, file, text in EXAMPLE.findall(text_of(page)):
+        if file:
+            Path(file).write_text(text, encoding="utf-8")
+            if "__main__" in text:
+                runpy.run_path(file, run_name="__main__")
+        elif language == "python":
+            exec(text, {"__name__": "example"})
+        elif language == "toml":
+            assert len(outrider.run_study(tomllib.loads(text), quiet=True).summary)
+        elif language == "console":
+            for line in text.splitlines():
+                run_command(line)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]*))?\)", text_of(page)):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", text_of(page.parent / target))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -1,5 +1,6 @@
 """What Outrider prints while and after it runs."""
 
+import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,7 +94,9 @@ def progress_bar(console: Console, total: int, steps_done: Callable[[], int]) ->
         progress.TimeRemainingColumn(),
         "left",
     )
-    visible = (console.is_terminal or console.is_jupyter) and not console.quiet and total > 0
+    # In a notebook, Rich can redraw only through ipywidgets.
+    redraws = importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+    visible = redraws and not console.quiet and total > 0
     with Polling(
         *columns, console=console, refresh_per_second=4, transient=True, disable=not visible
     ) as bar:

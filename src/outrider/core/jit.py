@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import numba
 
+from outrider.core.errors import UsageError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # "nnan" and "nsz" turn max() into one instruction. Neither reorders arithmetic, so compiled
@@ -48,4 +50,10 @@ def entry(function: Function, variant: str = "") -> Function:
     Closures of one function each need their own `variant`.
     """
     function.__qualname__ += f"_{variant}{_DIGEST}"
-    return _njit(_nrt=True, cache=True)(function)
+    try:
+        return _njit(_nrt=True, cache=True)(function)
+    except RuntimeError as error:
+        raise UsageError(
+            "Compiled code cannot be cached beside Outrider or in your home folder. "
+            "Set NUMBA_CACHE_DIR to a folder that you can write to."
+        ) from error

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 SKIP, SIDE, STACK = 4, 84, 4
@@ -27,9 +28,8 @@ class Game:
     full_action_space: bool
 
     @classmethod
-    def of(cls, env_id: str, args: Mapping[str, Any]) -> "Game | None":
+    def of(cls, spec: EnvSpec, args: Mapping[str, Any]) -> "Game | None":
         """None unless the id names an Atari game that is to be seen as pixels."""
-        spec = gymnasium.registry[env_id.rpartition(":")[2]]
         given = {**spec.kwargs, **args}
         if spec.entry_point != "ale_py.env:AtariEnv" or given.get("obs_type") == "ram":
             return None
@@ -77,7 +77,7 @@ class _Frames(gymnasium.Wrapper):
         return self._shrink(np.max(screens[-2:], axis=0)), total, terminated, truncated, info
 
 
-def make_atari(env_id: str, game: Game, args: Mapping[str, Any]) -> gymnasium.Env:
+def make_atari(spec: EnvSpec, game: Game, args: Mapping[str, Any]) -> gymnasium.Env:
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each one prints a banner
@@ -87,6 +87,6 @@ def make_atari(env_id: str, game: Game, args: Mapping[str, Any]) -> gymnasium.En
         "max_episode_steps": -1,
         "max_num_frames_per_episode": 0,
     }
-    env = _Frames(gymnasium.make(env_id, **{**args, **raw}), game)
+    env = _Frames(gymnasium.make(spec, **{**args, **raw}), game)
     stacked = wrappers.FrameStackObservation(env, STACK, padding_type="zero")
     return wrappers.TimeLimit(stacked, game.limit)

@@ -4,13 +4,14 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from outrider.core.errors import UsageError, import_extra, unknown
 from outrider.core.settings import MINIGRID_CODES, check_range
@@ -31,6 +32,8 @@ class EnvSource:
     args: Mapping[str, Any] = field(default_factory=dict)
     maze: str | None = None
     factory: EnvFactory | None = None
+    registered: EnvSpec | None = field(default=None, repr=False, compare=False)
+    """The id's entry in this process's registry, which a worker process may lack."""
 
     @classmethod
     def of(cls, env: EnvLike, args: Mapping[str, Any] | None = None) -> "EnvSource":
@@ -46,7 +49,11 @@ class EnvSource:
         path = Path(env)
         if path.is_file() or not isinstance(env, str) or path.suffix.lower() in (".txt", ".maze"):
             return cls(path.name, args, maze=read_maze(path))
-        return cls(env, args)
+        spec = gymnasium.registry.get(env)
+        if spec and str(spec.entry_point).startswith("__main__:"):
+            maker: Any = load_env_creator(str(spec.entry_point))  # a worker has another __main__
+            spec = replace(spec, entry_point=maker)
+        return cls(env, args, registered=spec)
 
     @property
     def runs_user_code(self) -> bool:
@@ -55,10 +62,11 @@ class EnvSource:
     @property
     def game(self) -> Game | None:
         """The Atari game, if the name is one's id."""
-        if self.factory or self.maze:
-            return None
-        _register(self.name)
-        return Game.of(self.name, self.args)
+        return None if self.factory else Game.of(self.spec, self.args)
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.registered or _look_up("outrider/Maze-v0" if self.maze else self.name)
 
     def make(self, **overrides: Any) -> gymnasium.Env:
         args = {**self.args, **overrides}
@@ -67,19 +75,17 @@ class EnvSource:
             if not isinstance(env, gymnasium.Env):
                 raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")
             return _declare_symbols(env)
-        env_id = self.name
         if self.maze:
             # No path is longer than the floor is large, so this limit leaves room for detours.
             limit = max(100, 4 * self.maze.count("."))
-            env_id, args = "outrider/Maze-v0", {"max_episode_steps": limit, **args}
-            args["layout"] = self.maze
+            args = {"max_episode_steps": limit, **args, "layout": self.maze}
         if "max_episode_steps" in args:
             check_range("max_episode_steps", args["max_episode_steps"], 1, 10**9)
-        _register(env_id)
+        args.setdefault("disable_env_checker", True)
         try:
             if game := self.game:
-                return make_atari(env_id, game, {"disable_env_checker": True, **args})
-            return _declare_symbols(gymnasium.make(env_id, **{"disable_env_checker": True, **args}))
+                return make_atari(self.spec, game, args)
+            return _declare_symbols(gymnasium.make(self.spec, **args))
         except UsageError:
             raise
         except (
@@ -121,8 +127,8 @@ def _declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
     return wrappers.TransformObservation(env, lambda grid: grid, symbols)
 
 
-def _register(env_id: str) -> None:
-    """Import whatever registers `env_id`, and check that it did."""
+def _look_up(env_id: str) -> EnvSpec:
+    """The id's entry, after importing whatever registers it."""
     module, _, name = env_id.rpartition(":")
     if module:
         try:
@@ -135,3 +141,4 @@ def _register(env_id: str) -> None:
         importlib.import_module("ale_py")
     if name not in gymnasium.registry:
         raise unknown("environment", name, gymnasium.registry)
+    return gymnasium.registry[name]
