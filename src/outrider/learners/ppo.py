@@ -6,6 +6,7 @@ from collections import deque
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from outrider.bonuses.base import Bonus
 from outrider.core.settings import PPOSettings
@@ -14,7 +15,7 @@ from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.advantages import finished_returns
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
-from outrider.learners.ppo_agent import PPOAgent, Stream
+from outrider.learners.ppo_agent import PPOAgent, Review, Stream
 from outrider.networks.device import Graphed
 from outrider.networks.state import Modules, seeded
 
@@ -53,6 +54,10 @@ class PPO(Learner):
         explorer = self.agents[0].network
         self._sample = Graphed(explorer.act, blueprint.encoder is None)
         self.memory = explorer.start(settings.num_envs)
+        self._sample_exploiter = Graphed(self.agents[-1].network.act, blueprint.encoder is None)
+        self.exploiter_memory = self.agents[-1].network.start(settings.num_envs)
+        self.explorer_envs = settings.num_envs
+        """How many environments the explorer acts in. The rest are the exploiter's."""
         self.noise = explorer.noise((collector.length, settings.num_envs), self.rng)
         self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.returns_so_far, self.worst_return = np.zeros(settings.num_envs), math.inf
@@ -72,10 +77,20 @@ class PPO(Learner):
 
     def _act(self, t: int, envs: slice, obs: NDArray) -> NDArray:
         rows, noise = torch.from_numpy(obs).to(self.device), self.noise[t, envs]
-        if not self.settings.recurrent:
-            return self._sample(rows, self.memory, self.memory, noise)[0].cpu().numpy()
-        starts = torch.from_numpy(self.collector.starts[t : t + 1, envs]).to(self.device)
-        actions, self.memory[envs] = self._sample(rows, self.memory[envs], starts, noise)
+        starts = self.memory  # unused, unless the policy is recurrent
+        if self.settings.recurrent:
+            starts = torch.from_numpy(self.collector.starts[t : t + 1, envs]).to(self.device)
+
+        def sample(policy: Graphed, memory: Tensor) -> Tensor:
+            if not self.settings.recurrent:
+                return policy(rows, memory, starts, noise)[0]
+            actions, memory[envs] = policy(rows, memory[envs], starts, noise)
+            return actions
+
+        actions = sample(self._sample, self.memory)
+        if envs.stop > self.explorer_envs:
+            first = max(0, self.explorer_envs - envs.start)
+            actions[first:] = sample(self._sample_exploiter, self.exploiter_memory)[first:]
         return actions.cpu().numpy()
 
     def _learn(self) -> None:
@@ -87,15 +102,38 @@ class PPO(Learner):
             reviews = [agent.review(rollout) for agent in self.agents]
             if not warming_up:
                 rewards = {"extrinsic": self.task_rewards(rollout), "intrinsic": bonuses}
+                acted = self._as_acted(reviews[0], reviews[-1])
                 barrier = self._barrier(rewards["extrinsic"], rollout.done)
                 for agent, review in zip(self.agents, reviews, strict=True):
-                    self.check_finite(agent.learn(rollout, review, rewards, reviews[0], barrier))
+                    self.check_finite(agent.learn(rollout, review, rewards, acted, barrier))
             for agent in self.agents:
                 agent.network.inputs.update(batch.obs)
         if self.bonus and not warming_up:
             with self.timed("bonus"):
                 self.bonus.learn(batch)
+        self._lend_environments(self.task_rewards(rollout))
         self.noise = self.agents[0].network.noise(rollout.done.shape, self.rng)
+
+    def _as_acted(self, explorer: Review, exploiter: Review) -> Review:
+        """In each environment, the probabilities of whichever policy acted there."""
+
+        def joined(first: Tensor, rest: Tensor) -> Tensor:
+            return torch.cat([first[:, : self.explorer_envs], rest[:, self.explorer_envs :]], dim=1)
+
+        return explorer._replace(
+            log_probs=joined(explorer.log_probs, exploiter.log_probs),
+            distributions=joined(explorer.distributions, exploiter.distributions),
+        )
+
+    def _lend_environments(self, rewards: NDArray) -> None:
+        """An exploiter that never acts drifts away from the explorer's data, since no step shows
+        it its mistakes. It waits until it has something to exploit: a success, or graded costs.
+        """
+        settings, exploiter = self.settings, self.agents[-1]
+        has_success = exploiter.imitation is None or exploiter.imitation.written
+        if settings.decoupled and (has_success or rewards.min() < rewards.max() < 0):
+            self.explorer_envs = settings.num_envs - int(settings.exploit_share * settings.num_envs)
+        self.exploiter_memory = exploiter.memory.clone()
 
     def _barrier(self, rewards: NDArray, done: NDArray) -> float:
         """The barrier's weight. A bonus soon teaches a policy to shun the actions that seldom do

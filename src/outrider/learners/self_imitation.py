@@ -58,8 +58,8 @@ class SelfImitation(Stateful):
                     [*(piece[-1] for piece in pieces), rewards[first : last + 1, env]]
                 )
                 ended = rollout.terminated[last, env]
-                # Where every step costs, success is getting the episode to end.
-                if earned.max() > 0 or (ended and earned.max() < 0):
+                # Where every step but the last costs, success is getting the episode to end.
+                if earned.max() > 0 or (ended and len(earned) > 1 and earned[:-1].max() < 0):
                     pieces.append(tuple(part[first : last + 1, env] for part in steps))
                     self._store(pieces, 0.0 if ended else float(review.final_values[last, env, 0]))
                 pieces.clear()

@@ -129,7 +129,7 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
     chosen: dict[str, Any] = {"max_grad_norm": 0.5, "exploiter_sil": True, "beta": 0.02}
     if sight(task) == "states":
         # Short rollouts, because the bonus of so small a space changes quickly.
-        chosen |= {"num_envs": 8, "rollout": 32, "batch_size": 128, "sil_updates": 6, "lr": 1e-3}
+        chosen |= {"num_envs": 8, "rollout": 32, "batch_size": 128, "sil_updates": 3, "lr": 1e-3}
     else:
         chosen |= {"num_envs": 16, "rollout": 128, "batch_size": 512, "sil_updates": 4}
         # Values learned off-policy from partial views are less reliable.
@@ -143,7 +143,7 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
             chosen |= {"sil": True, "barrier": 0.03}
     if mode != "integrated":
         # An explorer that is never evaluated can afford a large bonus and a vague policy.
-        chosen |= {"beta": 1.0, "entropy": 0.1}
+        chosen |= {"beta": 0.5, "entropy": 0.1, "exploit_share": 0.5}
     if isinstance(task.action_space, spaces.Box):
         chosen["entropy"] = 0.0  # unbounded, it would only grow
     return chosen
