@@ -94,11 +94,9 @@ def rollout(space, num_envs):
         space.dtype
     )
     action = torch.tensor(rng.integers(6, size=(LENGTH, num_envs)))
-    done, obs, next_obs = (
-        torch.zeros(LENGTH, num_envs),
-        torch.tensor(frames[:-1]),
-        torch.tensor(frames[1:]),
-    )
+    done = torch.zeros(LENGTH, num_envs)
+    obs = torch.tensor(frames[:-1])
+    next_obs = torch.tensor(frames[1:])
     done[-1] = 1
     return obs, action, next_obs, done
 

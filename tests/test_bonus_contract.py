@@ -256,3 +256,11 @@ def test_pixels_that_were_already_scaled_are_refused():
     with pytest.raises(ValueError, match="unscaled"):
         bonus.process(obs / 255, action, next_obs / 255, done)
     assert bonus.process(obs * 1.0, action, next_obs * 1.0, done).all()
+
+
+def test_a_state_for_another_number_of_environments_is_refused():
+    saved = outrider.make_bonus("e3b", VECTOR, CHOICE, num_envs=2).state_dict()
+    bonus = make("e3b")
+    with pytest.raises(ValueError, match="num_envs=2, not 3"):
+        bonus.load_state_dict(saved)
+    np.testing.assert_equal(bonus.process(*rollout()), make("e3b").process(*rollout()))

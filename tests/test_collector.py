@@ -25,7 +25,7 @@ def collector_of(groups, env, length, **options):
 
 
 def gather(collector, action=0):
-    collector.collect(lambda t, envs, rows: np.full((len(rows), 1), action), collector.room)
+    collector.collect(lambda t, envs, rows: np.full((len(rows), 1), action), collector.steps_left)
     return collector.take()
 
 

@@ -159,3 +159,33 @@ def test_steps_outside_a_rollout_do_not_shift_its_bonuses():
     assert model.rollout_buffer.rewards[:, 1].tolist() == [10, 20, 31] * 2
     model.save("model")
     assert type(model).load("model").num_timesteps == 12
+
+
+@pytest.mark.parametrize("normalise", [None, "observations"])
+def test_the_bonus_belongs_to_the_model_and_only_while_it_learns(normalise):
+    def rewards(learner):
+        return learner.learn(12).rollout_buffer.rewards[:3, 1].tolist()
+
+    model, spy = model_of("A2C", normalise, n_steps=6)
+    assert rewards(model) == [10, 20, 31]
+    assert model.get_env().step(np.zeros(2, int))[1].tolist() == [0, 0]
+    model.set_env(model_of("A2C", normalise, with_bonus=False)[0].get_env())
+    assert rewards(model) == [10, 20, 31]
+
+    model.save("model")
+    loaded = type(model).load("model", env=model.get_env())
+    assert rewards(loaded) == [0, 0, 1]
+    outrider.add_bonus(loaded, spy, SPY["beta"])
+    assert rewards(loaded) == [10, 20, 31]
+
+
+def test_a_reset_in_mid_rollout_loses_no_bonus():
+    model, _ = model_of("A2C", None, n_steps=6)
+
+    def reset_after_an_episode(now, _):
+        if now["n_steps"] == 2:
+            model.get_env().reset()
+        return True
+
+    model.learn(12, reset_after_an_episode)
+    assert model.rollout_buffer.rewards[:, 1].tolist() == [10, 20, 31] * 2

@@ -89,7 +89,7 @@ def test_the_page_in_a_browser(folder, browser, width):
         "const slider = document.querySelector('input');"
         "slider.value = 0; slider.dispatchEvent(new Event('input'))"
     )
-    assert (last[1], run(picture)[1]) == ("at step 4,000", "at step 800") and run(picture)[
+    assert (last[1], run(picture)[1]) == ("at step 4,000", "at step 50") and run(picture)[
         0
     ] != last[0]
 
@@ -132,7 +132,7 @@ def test_folders_are_compared_and_unlike_runs_are_not_ranked(train):
 
     assert "sweep + recency, decoupled did best" in page("a", "b")
     assert "No ranking: these runs differ in steps" in page("a", "short")
-    assert "leads with final return" in page("a", "patient")  # AULC would depend on γ
+    assert "at final return of" in page("a", "patient")  # AULC would depend on γ
     assert "dyna" not in Path("a/report.html").read_text(encoding="utf-8")
 
 

@@ -126,7 +126,7 @@ def test_unsupported_spaces_are_refused_before_training(train, space, learner, m
 
 
 def test_minigrid_and_atari_ids_need_no_wrapper(train):
-    result = train("MiniGrid-Empty-5x5-v0", "ppo", "none", steps=30_000)
+    result = train("MiniGrid-Empty-5x5-v0", steps=30_000)
     assert outrider.evaluate(result.out, 5)["return"].min() > 0.5
 
     short = {
@@ -149,3 +149,9 @@ def test_training_leaves_global_state_alone(train):
 def test_an_environment_object_is_refused(train):
     with pytest.raises(outrider.UsageError, match="a function that returns"):
         train(gymnasium.make("CartPole-v1"))
+
+
+def test_an_environment_named_another_way_gets_the_stored_arguments(train):
+    train(Counter, "ppo", env_args={"rewards": (0, 0, 5)}, steps=64, out="run")
+    played = outrider.evaluate("run", 1, env=lambda **arguments: Counter(**arguments))
+    assert played["return"][0] == 5

@@ -5,6 +5,8 @@ import gymnasium
 import numba
 import pandas as pd
 import pytest
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from helpers import assert_same_learning
 from toy_envs import Counter
 
@@ -181,3 +183,35 @@ def test_a_compiled_function_has_one_fingerprint_before_and_after_compiling():
     before = fingerprint(doubled)
     assert doubled(1) == 2
     assert before == fingerprint(doubled) != fingerprint(tripled)
+
+
+def test_an_id_registered_again_with_other_arguments_is_another_run(train, monkeypatch):
+    for row, expected in (("SG", 1), ("SFG", 0.5)):
+        arguments = {"desc": [row], "is_slippery": False}
+        spec = EnvSpec("Lake-v0", FrozenLakeEnv, max_episode_steps=9, kwargs=arguments)
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+        result = train(spec.id, steps=200, gamma=0.5, out="run")
+        assert list(result.summary.final_discounted_return) == [expected]
+
+
+def test_a_new_run_names_what_differs_from_the_stored_one(train, capsys):
+    train("outrider/Maze-v0", steps=100, gamma=0.5, out="run")
+    train("outrider/Maze-v0", steps=100, out="run", quiet=False)
+    assert "nearest stored one has gamma=0.5." in capsys.readouterr().out
+
+
+def test_an_edited_bonus_leaves_the_comparison_and_returns_when_the_edit_is_undone(
+    train, no_report
+):
+    def sections(scale):
+        class Mine(outrider.Bonus):
+            def reward(self, batch):
+                return scale * batch.next_obs[:, 0]
+
+        train("CartPole-v1", bonus=Mine, steps=64, out="run")
+        return [[m.run for m in s.members] for s in Store(Path("run")).manifest.sections]
+
+    [[first]] = sections(1)
+    [[second], outdated] = sections(2)
+    assert outdated == [first] != [second]
+    assert sections(1) == [[first], [second]]

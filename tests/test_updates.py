@@ -37,7 +37,7 @@ def learner_of(
 
 def reviewed(ppo):
     with torch.no_grad():
-        ppo.collector.collect(ppo._act, ppo.collector.room)
+        ppo.collector.collect(ppo._act, ppo.collector.steps_left)
     rollout = ppo.collector.take()
     return rollout, ppo.agents[0].review(rollout)
 

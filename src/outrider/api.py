@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from outrider import terminal
+from outrider.core.checks import check_range
 from outrider.core.errors import RunError, UsageError, unknown
-from outrider.core.settings import check_range
 from outrider.envs.make import EnvLike
 from outrider.report.content import gather
 from outrider.report.export import export as export_files

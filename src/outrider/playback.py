@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,9 @@ import imageio.v2 as imageio
 import numpy as np
 import pandas as pd
 
+from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
 from outrider.core.files import atomic
-from outrider.core.settings import check_range
 from outrider.envs.discrete import finite_core
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.policy import Policy, load
@@ -72,8 +71,9 @@ def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) ->
         if name not in env_args and f'"{OBJECT}' in json.dumps(value):
             raise UsageError(f"The run could not store the argument {name!r}. Give it again.")
     if env is not None:
-        named = EnvSource.of(env, env_args)
-        return replace(named, args=stored.args) if named.name == stored.name else named
+        # A time limit is an argument of Gymnasium's `make`, which a function would not take.
+        dropped = callable(env) and EnvSource.of(env).name != stored.name and "max_episode_steps"
+        return EnvSource.of(env, {k: v for k, v in stored.args.items() if k != dropped})
     if stored.runs_user_code or (settings.env_code and settings.env not in gymnasium.registry):
         raise UsageError(
             f"This run used your own environment, {settings.env}. A stored run never imports "
@@ -112,13 +112,16 @@ def _recorder(env: gymnasium.Env, path: Path | None) -> Iterator[Any]:
     fps = env.metadata.get("render_fps") or 30
     options: dict[str, Any] = {"duration": 1000 / fps, "loop": 0}
     if path.suffix == ".mp4":
-        options = {"fps": fps, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+        options = {"fps": fps, "macro_block_size": 1, "ffmpeg_log_level": "error"}
 
     def film() -> None:
         try:
-            writer.append_data(np.asarray(env.render()))
+            frame = np.asarray(env.render())
         except gymnasium.error.DependencyNotInstalled as error:
             raise UsageError(f"The environment cannot render: {error}") from None
+        height, width = frame.shape[:2]
+        # Video codecs need even sizes.
+        writer.append_data(np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge"))
 
     with imageio.get_writer(path, **options) as writer:
         yield film

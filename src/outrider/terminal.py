@@ -21,10 +21,10 @@ from outrider.study.summary import NAMES, flat_settings, telling_settings
 MAX_TABLE_ROWS = 40
 
 
-def make_console(quiet: bool = False, stderr: bool = False) -> Console:
+def make_console(quiet: bool = False) -> Console:
     """Users' text is never read as markup, and piped output is never wrapped."""
     plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
-    console = Console(quiet=quiet, stderr=stderr, **plain)
+    console = Console(quiet=quiet, **plain)
     if not (console.is_terminal or console.is_jupyter):
         console.width = 200
     return console

@@ -8,7 +8,7 @@ from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.flat import Flat
 from outrider.bonuses.simhash import SimHash
 from outrider.bonuses.transitions import Batch
-from outrider.core.settings import Weight
+from outrider.core.checks import Weight
 from outrider.networks.encoder import MLP
 
 NOISE = 0.3

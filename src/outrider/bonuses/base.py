@@ -12,14 +12,14 @@ from torch import Tensor
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.scale import Scale
 from outrider.bonuses.transitions import Arrivals, Batch, checked_column, device_of, number_steps
-from outrider.core.settings import Checked
+from outrider.core.checks import Checked
 from outrider.networks.actions import ActionLayout
 from outrider.networks.device import Graphed
 from outrider.networks.encoder import Encoder
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam
-from outrider.networks.state import Stateful
+from outrider.networks.state import Stateful, thaw
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,12 @@ class Bonus(Stateful):
     def device(self) -> torch.device:
         return self.inputs.code_offsets.device
 
+    @property
+    def slice_size(self) -> int:
+        """How many rows to work on at a time, so that memory stays bounded."""
+        size = min(max(2**22 // self.context.observations.row_bytes, 64), 1024)
+        return 8 * size if self.device.type == "cuda" else size
+
     def build(self) -> None:
         """Create networks and memories. PyTorch's generator is seeded while this runs."""
 
@@ -114,9 +120,8 @@ class Bonus(Stateful):
 
     @torch.no_grad()
     def in_slices(self, function: Callable[[Any], Tensor], inputs: Tensor | Batch) -> Tensor:
-        """`function` of rows or of a batch, in slices that bound its activations' memory."""
-        size = min(max(2**22 // self.context.observations.row_bytes, 64), 1024)
-        size *= 8 if self.device.type == "cuda" else 1
+        """`function` of rows or of a batch, a slice at a time."""
+        size = self.slice_size
         if len(inputs[0] if isinstance(inputs, Batch) else inputs) <= size:
             return function(inputs).float()
         return torch.cat([function(piece).float() for piece in inputs.split(size)])
@@ -245,6 +250,14 @@ class Bonus(Stateful):
             order = torch.from_numpy(self.rng.permutation(len(batch.obs))[:n_used]).to(self.device)
             for rows in order.tensor_split(n_batches):
                 self.update(batch.select(rows))
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        # Compiled code does not check the bounds of each environment's memory.
+        if (saved := len(thaw(state["elapsed"]))) != self.context.num_envs:
+            raise ValueError(
+                f"The state is of a bonus for num_envs={saved}, not {self.context.num_envs}."
+            )
+        super().set_extra_state(state)
 
     def restart_episodes(self, which: NDArray | None = None) -> None:
         """Call this after resetting environments, or a mask of them, in mid-episode."""

@@ -7,7 +7,7 @@ from torch.nn import functional
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.transitions import Batch
-from outrider.core.settings import Weight, Width
+from outrider.core.checks import Weight, Width
 from outrider.networks.encoder import MLP
 
 
@@ -35,10 +35,8 @@ class EMI(Bonus):
     def build(self) -> None:
         options, n_actions = self.options, self.context.actions.n_features
         size, hidden = options.dimensions, self.dense_part(options.hidden)
-        self.phi, self.psi = (
-            self.network(size, (*hidden, options.features)),
-            MLP([n_actions, 64, size]),
-        )
+        self.phi = self.network(size, (*hidden, options.features))
+        self.psi = MLP([n_actions, 64, size])
         self.error_features = self.network(options.features, hidden)
         self.error_model = MLP([options.features + n_actions, 64, size], last_gain=0.01)
         self.action_critic, self.state_critic = (MLP([3 * size, 64, 64, 1]) for _ in range(2))

@@ -11,7 +11,7 @@ from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.reservoir import Reservoir
 from outrider.bonuses.transitions import Arrivals, Batch
-from outrider.core.settings import Count, Weight, Width
+from outrider.core.checks import Count, Weight, Width
 from outrider.networks.encoder import MLP
 
 # d is clipped to [1e-5, 1 − 1e-5].

@@ -11,9 +11,10 @@ from gymnasium import Space
 from outrider.bonuses import BONUSES
 from outrider.bonuses.base import Bonus, Context
 from outrider.bonuses.combination import Combination
+from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
 from outrider.core.seeding import MAX_SEED
-from outrider.core.settings import MAX_STEPS, bonus_terms, check_range, validated
+from outrider.core.settings import bonus_terms
 from outrider.networks.actions import ActionLayout
 from outrider.networks.convolutions import has_large_images
 from outrider.networks.device import choose_device, uses_bfloat16
@@ -73,7 +74,7 @@ def resolve_options(
 def build_bonus(bonus: BonusLike, context: Context, options: Mapping[str, Any]) -> Bonus:
     """`options` are resolved."""
     terms = _terms(bonus)
-    if terms == [terms[0][:1]]:
+    if sum(map(len, terms)) == 1:
         kind = bonus_class(terms[0][0])
         with seeded(context.seed):
             return kind(context, kind.Options.model_validate(options))

@@ -16,7 +16,7 @@ class EpisodicallyCounted(Bonus):
     def build(self) -> None:
         super().build()
         self.keys = StateKeys(self.inputs, self.options.cells)
-        self.visits = EpisodicCounts(self.context.num_envs, self.context.horizon)
+        self.visits = EpisodicCounts(self.context)
 
     def observe(self, arrivals: Arrivals) -> NDArray:
         self.keys.update(arrivals.next_obs)

@@ -12,8 +12,8 @@ from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding
 from outrider.bonuses.rnd import RND
 from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.core.checks import Width
 from outrider.core.jit import entry
-from outrider.core.settings import Width
 from outrider.networks.moments import RunningMoments
 
 CLUSTER_DISTANCE, KERNEL_EPSILON, PSEUDO_COUNT_FLOOR, MAX_SIMILARITY = 0.008, 1e-4, 0.001, 8.0

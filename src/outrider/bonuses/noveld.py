@@ -6,7 +6,7 @@ from outrider.bonuses.first_visit import EpisodicallyCounted
 from outrider.bonuses.options import GridOptions, LearningOptions
 from outrider.bonuses.rnd import RND
 from outrider.bonuses.transitions import Batch
-from outrider.core.settings import Fraction
+from outrider.core.checks import Fraction
 
 
 class NovelD(EpisodicallyCounted, RND):

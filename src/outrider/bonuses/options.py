@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from outrider.core.settings import Checked, Count, Rate, Width
+from outrider.core.checks import Checked, Count, Rate, Width
 
 
 class Options(Checked):

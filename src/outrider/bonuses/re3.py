@@ -8,7 +8,7 @@ from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import NetworkOptions
 from outrider.bonuses.parts.reservoir import Reservoir
 from outrider.bonuses.transitions import Batch
-from outrider.core.settings import Count, Width
+from outrider.core.checks import Count, Width
 
 
 class RE3(Bonus):

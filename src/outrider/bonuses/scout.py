@@ -1,5 +1,7 @@
 """Scout, which is Outrider's own: the novelty of details, paid once in each episode."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,6 +15,8 @@ from outrider.bonuses.transitions import Arrivals, Batch
 
 # An episode's table has room for each detail to take about this many values.
 VALUES_PER_DETAIL = 32
+# Of more details than this, an even sample is used.
+MAX_DETAILS = 1024
 
 
 class Scout(Bonus):
@@ -29,22 +33,30 @@ class Scout(Bonus):
     def build(self) -> None:
         self.keys = StateKeys(self.inputs, self.options.cells)
         n_details = self._details(torch.from_numpy(self.inputs.layout.blank(1))).shape[1]
-        expected = self.context.horizon + VALUES_PER_DETAIL * n_details
-        self.visits = EpisodicCounts(self.context.num_envs, expected)
+        self.visits = EpisodicCounts(self.context, VALUES_PER_DETAIL * n_details)
         self.episodes = LifelongCounts(self.options.capacity)
 
     def observe(self, arrivals: Arrivals) -> NDArray:
-        """Which details are new to the episode."""
+        """Which details the episode had seen before, as bits, since replay stores them. Adding 1
+        makes a memo of ones mean a first visit, as it does for the other episodic counts.
+        """
         self.keys.update(arrivals.next_obs)
         details, visits = self.visits.add(arrivals, self._details)
         self.episodes.add(details[visits == 1])
-        return visits == 1
+        return np.packbits(visits > 1, axis=1) + np.float32(1)
 
     def reward(self, batch: Batch) -> Tensor:
-        details, new = self._details(batch.next_obs), batch.memo.cpu().numpy() == 1
+        details, bits = self._details(batch.next_obs), (batch.memo - 1).byte().cpu().numpy()
+        new = np.unpackbits(bits, axis=1, count=details.shape[1]) == 0
         rarities = np.zeros(new.shape, np.float32)
         rarities[new] = self.episodes.inverse_root(details[new])
         return torch.from_numpy(rarities.sum(axis=1)).to(self.device)
 
     def _details(self, rows: Tensor) -> NDArray:
-        return np.column_stack([self.keys(rows), self.keys.details(rows)])
+        """[batch, details] keys, the whole's first."""
+        found = []
+        for piece in rows.split(self.slice_size):
+            parts = self.keys.details(piece)
+            stride = math.ceil(parts.shape[1] / MAX_DETAILS)
+            found.append(np.column_stack([self.keys(piece), parts[:, ::stride]]))
+        return np.concatenate(found)

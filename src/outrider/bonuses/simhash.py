@@ -11,7 +11,7 @@ from outrider.bonuses.parts.counts import LifelongCounts
 from outrider.bonuses.parts.flat import Flat
 from outrider.bonuses.parts.keys import hash_rows
 from outrider.bonuses.transitions import Arrivals, Batch
-from outrider.core.settings import Width
+from outrider.core.checks import Width
 
 
 class SimHash(Bonus):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_CURVE_POINTS = 200
-MAP_FRAMES = 8
+MAP_FRAMES, EARLY_FRAMES = 8, 4
 
 
 @dataclass
@@ -49,4 +49,7 @@ def plan_schedule(steps: int, eval_every: int) -> Schedule:
     curve_steps = np.append(np.arange(spacing, steps, spacing), steps)
     while steps > spacing * MAP_FRAMES:
         spacing *= 2
-    return Schedule(eval_every, curve_steps, np.append(np.arange(spacing, steps, spacing), steps))
+    # Most of the exploring can be over by the first regular frame.
+    early = curve_steps[np.isin(spacing / curve_steps, 2 ** np.arange(1, EARLY_FRAMES + 1))]
+    frames = [*early[early < steps], *range(spacing, steps, spacing), steps]
+    return Schedule(eval_every, curve_steps, np.array(frames))

@@ -5,34 +5,17 @@ field defaults to the behaviour that came before it, and the defaults that users
 improve, are chosen in `outrider.study.defaults`.
 """
 
-import numbers
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import Field, JsonValue
 
-from outrider.core.errors import UsageError, unknown
+from outrider.core.checks import MAX_STEPS, Checked, Count, Fraction, Rate, Steps, Weight, Width
 
 Mode = Literal["integrated", "decoupled", "decoupled-intrinsic"]
 MODES: tuple[str, ...] = get_args(Mode)
 
 # How many objects, colours and states (or agent directions) a MiniGrid cell can show.
 MINIGRID_CODES = (11, 6, 4)
-MAX_STEPS = 4 * 10**9
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Rate = Annotated[float, Field(gt=0, le=1)]
-Weight = Annotated[float, Field(ge=0)]
-Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
-Count = Annotated[int, Field(ge=1, le=2**20)]
-Width = Annotated[int, Field(ge=1, le=2**14)]
-
-
-class Checked(BaseModel):
-    """Immutable values that refuse unknown keys, NaN and infinity."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
 
 
 class Settings(Checked):
@@ -235,38 +218,8 @@ def settable(learner: str) -> list[str]:
     return [name for name in LEARNERS[learner].model_fields if name not in NOT_SETTABLE]
 
 
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def validated(model: type[Model], values: Mapping[str, Any], kind: str) -> Model:
-    """Build `model`, turning the first fault into one sentence. `kind` names the keys."""
-    for key in values:
-        if key not in model.model_fields:
-            raise unknown(kind, key, model.model_fields)
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(str(part) for part in fault["loc"])
-        if fault["type"] == "extra_forbidden":
-            raise UsageError(f"Unknown {kind} {key!r}.") from None
-        if fault["type"] == "missing":
-            raise UsageError(f"The {kind} {key!r} is missing.") from None
-        reason = fault["msg"].removeprefix("Value error, ")
-        raise UsageError(f"Bad value {fault['input']!r} for {kind} {key!r}: {reason}.") from None
-
-
 def bonus_terms(bonus: str) -> list[list[str]]:
     """A bonus such as "a+b*c" as a sum of products: [["a"], ["b", "c"]]. "none" has no terms."""
     if bonus == "none":
         return []
     return [[name.strip() for name in term.split("*")] for term in bonus.split("+")]
-
-
-def check_range(name: str, value: Any, low: float, high: float) -> None:
-    """Refuse an argument outside [low, high]; integer bounds demand an integer."""
-    whole = isinstance(high, int)
-    kinds = numbers.Integral if whole else numbers.Real
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= float(value) <= high:
-        kind = "a whole number" if whole else "a number"
-        raise UsageError(f"{name} must be {kind} from {low:,} to {high:,}, not {value!r}.")

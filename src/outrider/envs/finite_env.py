@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, unknown
-from outrider.core.settings import check_range
 from outrider.envs import TASKS
 from outrider.envs.mdp import FiniteMDP
 

@@ -11,10 +11,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
-from outrider.core.errors import UsageError, import_extra, unknown
-from outrider.core.settings import MINIGRID_CODES, check_range
+from outrider.core.checks import check_range
+from outrider.core.errors import UsageError, import_extra, import_object, unknown
+from outrider.core.settings import MINIGRID_CODES
 from outrider.envs.atari import Game, make_atari
 from outrider.envs.maze_file import read_maze
 
@@ -51,8 +52,8 @@ class EnvSource:
             return cls(path.name, args, maze=read_maze(path))
         spec = gymnasium.registry.get(env)
         if spec and str(spec.entry_point).startswith("__main__:"):
-            maker: Any = load_env_creator(str(spec.entry_point))  # a worker has another __main__
-            spec = replace(spec, entry_point=maker)
+            # By value, since a worker has another __main__.
+            spec = replace(spec, entry_point=import_object(str(spec.entry_point)))
         return cls(env, args, registered=spec)
 
     @property
@@ -86,8 +87,8 @@ class EnvSource:
             if game := self.game:
                 return make_atari(self.spec, game, args)
             return _declare_symbols(gymnasium.make(self.spec, **args))
-        except UsageError:
-            raise
+        except UsageError as error:
+            raise UsageError(f"{self.name}: {error}") if self.maze else error from None
         except (
             gymnasium.error.Error,
             TypeError,

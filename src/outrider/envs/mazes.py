@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
-from outrider.core.settings import check_range
 from outrider.envs.maze_file import parse_maze
 from outrider.envs.mdp import FiniteMDP, Picture
 

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from outrider.core.settings import check_range
+from outrider.core.checks import check_range
 
 
 class Recall(gymnasium.Env):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
-from outrider.core.settings import check_range
 from outrider.envs.mdp import FiniteMDP, Picture
 
 

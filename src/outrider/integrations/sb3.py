@@ -1,7 +1,6 @@
 """A bonus for any Stable-Baselines3 algorithm."""
 
-from collections import deque
-from collections.abc import Callable
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,120 +16,139 @@ if TYPE_CHECKING:
 else:
     vec_env = import_extra("stable_baselines3.common.vec_env", "sb3")
 
-# (a step's extrinsic rewards, its infos) → the rewards that the algorithm sees
-Payment = Callable[[NDArray, list[dict]], NDArray]
+MAX_UNSCORED_BYTES = 2**24
 
 
-class _Layer(vec_env.VecEnvWrapper):
-    """Changes nothing. It carries the bonus, so that the user's own environment does not."""
+class _Payer:
+    """Until it is closed, adds β·r_i to the rewards of a vector environment, so that it reaches
+    returns, advantages and replay alike.
 
-    def reset(self) -> Any:
-        return self.venv.reset()
-
-    def step_wait(self) -> Any:
-        return self.venv.step_wait()
-
-
-def _attach(venv: Any, stream: BonusStream, pay: Payment) -> None:
-    """Show every step to the stream, and give the algorithm the reward that `pay` returns.
-
-    This replaces methods instead of adding a wrapper, because to synchronise a VecNormalize for
+    It replaces methods instead of adding a wrapper, because to synchronise a VecNormalize for
     evaluation, Stable-Baselines3 needs the two stacks of wrappers to be equally deep.
     """
-    reset, step_async, step_wait = venv.reset, venv.step_async, venv.step_wait
-    sent: list[np.ndarray] = []
 
-    def reset_with_bonus() -> Any:
-        obs = reset()
-        stream.start(obs)
+    def __init__(self, venv: Any, stream: BonusStream):
+        self.venv, self.stream = venv, stream
+        self._reset, self._step_async, self._step_wait = venv.reset, venv.step_async, venv.step_wait
+        venv.reset, venv.step_async, venv.step_wait = self.reset, self.step_async, self.step_wait
+
+    def close(self) -> None:
+        del self.venv.reset, self.venv.step_async, self.venv.step_wait
+
+    def reset(self) -> Any:
+        obs = self._reset()
+        self.stream.start(obs)
         return obs
 
-    def send(actions: np.ndarray) -> None:
-        sent[:] = [actions]
-        step_async(actions)
+    def step_async(self, actions: NDArray) -> None:
+        self.actions = actions
+        self._step_async(actions)
 
-    def receive_with_bonus() -> Any:
-        obs, reward, done, infos = step_wait()
-        finals = {int(env): infos[env]["terminal_observation"] for env in np.flatnonzero(done)}
-        stream.add(sent[0], obs, done, finals)
-        return obs, pay(reward, infos), done, infos
-
-    venv.reset, venv.step_async, venv.step_wait = reset_with_bonus, send, receive_with_bonus
-    venv.outrider_bonus = stream.bonus
-
-
-def _pay_each_step(stream: BonusStream) -> Payment:
-    def pay(reward: NDArray, infos: list[dict]) -> NDArray:
-        bonus = stream.score()[0]
+    def step_wait(self) -> Any:
+        obs, reward, done, infos = self._unpaid_step()
+        bonus = self.stream.score()[0]
         for info, extrinsic, intrinsic in zip(infos, reward.tolist(), bonus.tolist(), strict=True):
             info["extrinsic_reward"], info["intrinsic_reward"] = extrinsic, intrinsic
-        return reward + bonus
+        return obs, reward + bonus, done, infos
 
-    return pay
+    def _unpaid_step(self) -> Any:
+        obs, reward, done, infos = self._step_wait()
+        finals = {int(env): infos[env]["terminal_observation"] for env in np.flatnonzero(done)}
+        self.stream.add(self.actions, obs, done, finals)
+        return obs, reward, done, infos
 
 
-def _pay_each_rollout(stream: BonusStream, buffer: Any) -> Payment:
-    """Score a whole rollout at once, just before its returns are computed, which is several times
-    faster. The environment may also be stepped outside rollouts, so only the last steps count.
+class _RolloutPayer(_Payer):
+    """While a rollout buffer is filling, its steps are scored together and paid just before its
+    returns are computed, which is several times faster. Any other step is paid at once.
     """
-    compute_returns, bonuses = (
-        buffer.compute_returns_and_advantage,
-        deque[NDArray](maxlen=buffer.buffer_size),
-    )
 
-    def pay(reward: NDArray, _: list[dict]) -> NDArray:
-        if len(stream.unscored) == buffer.buffer_size:
-            bonuses.extend(stream.score())
-        return reward
+    def __init__(self, venv: Any, stream: BonusStream, buffer: Any):
+        super().__init__(venv, stream)
+        self.buffer, self.owed = buffer, np.zeros_like(buffer.rewards)
+        self.unscored_rows: list[int] = []
+        self.last_row = -1
+        step_bytes = venv.num_envs * stream.bonus.context.observations.row_bytes
+        self.most_unscored = max(1, MAX_UNSCORED_BYTES // step_bytes)
+        self._compute_returns = buffer.compute_returns_and_advantage
+        buffer.compute_returns_and_advantage = self.compute_returns
 
-    def compute_returns_with_bonus(*arguments: Any, **keywords: Any) -> None:
-        if stream.unscored:
-            bonuses.extend(stream.score())
-        # Unless the model has since been given another environment, which has no bonus.
-        if len(bonuses) == buffer.buffer_size:
-            buffer.rewards += np.array(bonuses)
-        bonuses.clear()
-        compute_returns(*arguments, **keywords)
+    def close(self) -> None:
+        super().close()
+        del self.buffer.compute_returns_and_advantage
+        self._score()
 
-    buffer.compute_returns_and_advantage = compute_returns_with_bonus
-    return pay
+    def reset(self) -> Any:
+        self._score()
+        return super().reset()
+
+    def step_wait(self) -> Any:
+        filling = not self.buffer.full and self.buffer.pos != self.last_row
+        self.last_row = self.buffer.pos
+        if not filling or len(self.unscored_rows) == self.most_unscored:
+            self._score()
+        if not filling:
+            return super().step_wait()
+        self.unscored_rows.append(self.buffer.pos)
+        return self._unpaid_step()
+
+    def compute_returns(self, *arguments: Any, **keywords: Any) -> None:
+        self._score()
+        self.buffer.rewards += self.owed
+        self.owed[:] = 0
+        self._compute_returns(*arguments, **keywords)
+
+    def _score(self) -> None:
+        if self.unscored_rows:
+            self.owed[self.unscored_rows], self.unscored_rows = self.stream.score(), []
+
+
+def _carrier(model: Any) -> Any:
+    """The layer of the model's environment whose rewards get the bonus."""
+    layer, normaliser = model.get_env(), model.get_vec_normalize_env()
+    if layer is None:
+        raise UsageError("The model has no environment. Call set_env first.")
+    while normaliser and layer is not normaliser:
+        if isinstance(layer, vec_env.VecMonitor):
+            raise UsageError(
+                "Put VecMonitor inside VecNormalize, or it would log the bonus as reward."
+            )
+        layer = layer.venv
+    # Inside it, because off-policy algorithms store the rewards that VecNormalize was given.
+    return normaliser.venv if normaliser else layer
+
+
+def _payer(model: Any, stream: BonusStream) -> _Payer:
+    # Replay and the normaliser of rewards need each bonus as its step is taken.
+    normaliser = model.get_vec_normalize_env()
+    if hasattr(model, "rollout_buffer") and not (normaliser and normaliser.norm_reward):
+        return _RolloutPayer(_carrier(model), stream, model.rollout_buffer)
+    return _Payer(_carrier(model), stream)
 
 
 def add_bonus(
     model: Any, bonus: BonusLike | Bonus, beta: float = DEFAULT_BETA, **options: Any
 ) -> Bonus:
-    """Give a model's training environment a bonus, and return it. Call this before `learn`.
+    """Give a model a bonus whenever it learns, and return the bonus.
 
     Logged episode returns stay extrinsic. Other keywords go to `make_bonus`.
     """
-    layers = [model.get_env()]
-    if layers[0] is None:
-        raise UsageError("The model has no environment. Call set_env first.")
-    while isinstance(layers[-1], vec_env.VecEnvWrapper):
-        layers.append(layers[-1].venv)
-    if any("outrider_bonus" in vars(layer) for layer in layers):
+    if "learn" in vars(model):
         raise UsageError("The model already has a bonus. Combine bonuses as 'a+b' or 'a*b'.")
     if not isinstance(bonus, Bonus):
         options = {"seed": model.seed or 0, "device": model.device, **options}
+    envs = _carrier(model)
+    spec = envs.get_attr("spec", [0])[0] if envs.has_attr("spec") else None
+    spaces = envs.observation_space, envs.action_space
+    limit = spec and spec.max_episode_steps
+    stream = BonusStream(bonus, beta, *spaces, envs.num_envs, limit, options)
+    learn, unsaved = model.learn, model._excluded_save_params()
 
-    normaliser = model.get_vec_normalize_env()
-    if normaliser is None:
-        layers[0] = carrier = _Layer(layers[0])
-    elif any(isinstance(layer, vec_env.VecMonitor) for layer in layers[: layers.index(normaliser)]):
-        raise UsageError("Put VecMonitor inside VecNormalize, or it would log the bonus as reward.")
-    else:
-        # Inside it, because off-policy algorithms store the rewards that VecNormalize was given.
-        carrier = normaliser.venv
-    spec = carrier.get_attr("spec", [0])[0] if carrier.has_attr("spec") else None
-    spaces, limit = (
-        (carrier.observation_space, carrier.action_space),
-        spec and spec.max_episode_steps,
-    )
-    stream = BonusStream(bonus, beta, *spaces, carrier.num_envs, limit, options)
-    # Replay and the normaliser of rewards need each bonus as its step is taken.
-    if hasattr(model, "rollout_buffer") and not (normaliser and normaliser.norm_reward):
-        _attach(carrier, stream, _pay_each_rollout(stream, model.rollout_buffer))
-    else:
-        _attach(carrier, stream, _pay_each_step(stream))
-    model.set_env(layers[0])
+    def learn_with_bonus(*arguments: Any, **keywords: Any) -> Any:
+        with closing(_payer(model, stream)):
+            return learn(*arguments, **keywords)
+
+    model.set_env(model.get_env())  # so that learning starts with a reset, which the bonus sees
+    model.learn = learn_with_bonus
+    model._excluded_save_params = lambda: [*unsaved, "learn", "_excluded_save_params"]
     return stream.bonus

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.factory import BonusLike, make_bonus
 from outrider.bonuses.transitions import Batch
+from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
-from outrider.core.settings import check_range
 
 DEFAULT_BETA = 0.01
 LEARN_EVERY = 256
@@ -63,14 +63,12 @@ class BonusStream:
                 f"A bonus that is already made takes no options, but got {sorted(options)}."
             )
         self.bonus, self.beta, self.obs = bonus, beta, None
-        self.unscored: list[tuple[Any, ...]] = []
+        self._unscored: list[tuple[Any, ...]] = []
         self._unlearned: list[Batch] = []
         self._n_unlearned = 0
 
     def start(self, obs: Any, which: NDArray | None = None) -> None:
         """The environments, or `which` of them, have been reset."""
-        if self.unscored:
-            self.score()
         self.obs = copy.deepcopy(obs)  # an environment may write its next one into the same array
         self.bonus.restart_episodes(which)
 
@@ -87,11 +85,11 @@ class BonusStream:
         successors = copy.deepcopy(obs) if finals else self.obs
         for env, final in finals.items():
             overwrite(successors, env, final)
-        self.unscored.append((previous, np.array(action), successors, done.copy(), valid))
+        self._unscored.append((previous, np.array(action), successors, done.copy(), valid))
 
     def score(self) -> NDArray:
         """β·r_i of the [T, N] steps that were added since the last call."""
-        steps, self.unscored = self.unscored, []
+        steps, self._unscored = self._unscored, []
         batch, scores = self.bonus.ingest(*stacked(steps))
         if batch is not None:
             self._learn(batch)
@@ -104,6 +102,9 @@ class BonusStream:
             return
         if len(self._unlearned) > 1:
             # Frozen features go stale as the input statistics move, so they are dropped.
-            batch = Batch.of(*map(torch.cat, list(zip(*self._unlearned, strict=True))[:4]))
+            columns = zip(
+                *((b.obs, b.action, b.next_obs, b.memo) for b in self._unlearned), strict=True
+            )
+            batch = Batch.of(*map(torch.cat, columns))
         self._unlearned, self._n_unlearned = [], 0
         self.bonus.learn(batch)

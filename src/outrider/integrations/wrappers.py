@@ -52,10 +52,8 @@ class VectorBonusWrapper(VectorWrapper):
         # The attribute first: every AtariVectorEnv writes its mode to one shared `metadata`.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        spaces, limit = (
-            (env.single_observation_space, env.single_action_space),
-            env.spec.max_episode_steps if env.spec else None,
-        )
+        spaces = env.single_observation_space, env.single_action_space
+        limit = env.spec.max_episode_steps if env.spec else None
         self.stream = BonusStream(bonus, beta, *spaces, env.num_envs, limit, options)
         self.bonus = self.stream.bonus
         self._resetting = np.zeros(env.num_envs, bool)

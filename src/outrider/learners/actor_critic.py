@@ -66,11 +66,9 @@ class ActorCritic(Network):
         self.critic_trunk = (
             None if settings.shared_trunk else Trunk(blueprint, self.new_encoder(blueprint))
         )
-        width, self.recurrent, self.n_outputs = (
-            self.trunk.width,
-            settings.recurrent,
-            actions.n_features,
-        )
+        width = self.trunk.width
+        self.recurrent = settings.recurrent
+        self.n_outputs = actions.n_features
         self.actor = Head(width, self.n_outputs, 0.01, settings.residual_heads)
         # Values start at exactly 0, so that before any reward there is no advantage to chase.
         self.critic = Head(width, n_streams, 0.0, settings.residual_heads)

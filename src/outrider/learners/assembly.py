@@ -27,10 +27,8 @@ IN_LINE = ("gymnasium", "grid")
 def blueprint(
     settings: Any, observation_space: Space, action_space: Space, device: str, encoder: Any = None
 ) -> Blueprint:
-    layouts, chosen = (
-        (ObservationLayout(observation_space), ActionLayout(action_space)),
-        choose_device(device),
-    )
+    layouts = (ObservationLayout(observation_space), ActionLayout(action_space))
+    chosen = choose_device(device)
     return Blueprint(settings, *layouts, chosen, uses_bfloat16(settings.precision, chosen), encoder)
 
 

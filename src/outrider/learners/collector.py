@@ -106,7 +106,8 @@ class Collector(Stateful):
         self.t = stop
 
     @property
-    def room(self) -> int:
+    def steps_left(self) -> int:
+        """Until the rollout is full."""
         return self.length - self.t
 
     def take(self) -> Rollout:

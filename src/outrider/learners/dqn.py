@@ -33,10 +33,8 @@ def rollout_length(settings: DQNSettings) -> int:
 class QNetwork(Network):
     def __init__(self, blueprint: Blueprint):
         super().__init__(blueprint)
-        self.encoder, self.activation = (
-            self.new_encoder(blueprint),
-            ACTIVATIONS[blueprint.settings.activation],
-        )
+        self.encoder = self.new_encoder(blueprint)
+        self.activation = ACTIVATIONS[blueprint.settings.activation]
         self.head = MLP([self.encoder.width, blueprint.actions.n_features], last_gain=0.01)
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -108,7 +106,7 @@ class DQN(Learner):
             with self.timed("collect"):
                 collector.collect(self._act, 1)
             previous, self.steps = self.steps, self.steps + settings.num_envs
-            if collector.room == 0:
+            if collector.steps_left == 0:
                 self._remember()
             if self.steps > settings.warmup and (self.batches or self.replay.end):
                 for _ in range(

@@ -134,10 +134,8 @@ class Run(Stateful):
         evaluation = (math.nan,) * len(EVALUATED)
         if episodes:
             with learner.timed("evaluate"):
-                envs, seed = (
-                    self.evaluation_envs(episodes),
-                    stream_seed(self.seed, Stream.EVALUATION),
-                )
+                envs = self.evaluation_envs(episodes)
+                seed = stream_seed(self.seed, Stream.EVALUATION)
                 envs.set_clock(mark - 1, 0)  # the world as the last training step found it
                 evaluation = evaluate(
                     learner.exploiter, self.blueprint, envs, episodes, [seed, mark]
@@ -145,6 +143,8 @@ class Run(Stateful):
         point = dict(
             zip((*tallies.MEASURES, *EVALUATED), (*row.tolist(), *evaluation), strict=True)
         )
+        if learner.bonus and not learner.bonus.scale.count:
+            point["bonus"] = math.nan  # nothing has been scored yet
         return point | (
             learner.collector.rooms.measures() if learner.collector.counts_rooms else {}
         )

@@ -106,7 +106,9 @@ class Learner(Stateful):
 
     def admit(self, rollout: Rollout, scored: bool = True) -> tuple[Batch, NDArray]:
         """Show a rollout to the bonus. Returns its transitions, time-major, and [T, N] bonuses."""
-        obs, action, next_obs = (rows.flatten(0, 1) for rows in rollout[:3])
+        obs, action, next_obs = (
+            rows.flatten(0, 1) for rows in (rollout.obs, rollout.action, rollout.next_obs)
+        )
         if self.bonus is None:
             return Batch.of(obs, action, next_obs, obs[:, :0].float()), np.zeros(rollout.done.shape)
         env, done = np.arange(len(obs)) % self.collector.num_envs, rollout.done.ravel()

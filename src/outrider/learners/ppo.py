@@ -1,4 +1,4 @@
-"""PPO in every mode. When decoupled, the exploiter learns off-policy from the explorer's steps."""
+"""PPO in every mode. When decoupled, each policy learns off-policy from the other's steps."""
 
 import math
 from collections import deque
@@ -24,7 +24,7 @@ ENOUGH_SUCCESS = 0.1
 
 
 def streams(settings: PPOSettings) -> list[list[Stream]]:
-    """Each agent's rewards. The first agent acts and the last is evaluated.
+    """Each agent's rewards. The first agent explores and the last is evaluated.
 
     A reward of no weight gets no head, so β = 0 gives exactly the run with no bonus.
     """
@@ -38,6 +38,14 @@ def streams(settings: PPOSettings) -> list[list[Stream]]:
     return [explorer, [extrinsic]] if settings.decoupled else [explorer]
 
 
+def is_exploitable(rewards: NDArray, terminated: NDArray) -> bool:
+    """Whether these steps show anything to aim for: a reward or, where every step costs, an
+    ending or a lower cost. Until then, an exploiter that acted would only waste steps.
+    """
+    every_step_costs = (terminated | (rewards < 0)).all()
+    return bool(rewards.max() > 0 or (every_step_costs and (terminated.any() or np.ptp(rewards))))
+
+
 def make_network(blueprint: Blueprint) -> Network:
     return ActorCritic(blueprint, len(streams(blueprint.settings)[-1]))
 
@@ -48,7 +56,7 @@ class PPO(Learner):
         settings = blueprint.settings
         with seeded(seed):
             self.agents: Modules[PPOAgent] = Modules(
-                PPOAgent(blueprint, own, acts=index == 0, seed=int(self.rng.integers(2**63)))
+                PPOAgent(blueprint, own, explores=index == 0, seed=int(self.rng.integers(2**63)))
                 for index, own in enumerate(streams(settings))
             )
         explorer = self.agents[0].network
@@ -57,7 +65,9 @@ class PPO(Learner):
         self._sample_exploiter = Graphed(self.agents[-1].network.act, blueprint.encoder is None)
         self.exploiter_memory = self.agents[-1].network.start(settings.num_envs)
         self.explorer_envs = settings.num_envs
-        """How many environments the explorer acts in. The rest are the exploiter's."""
+        """The rest are the exploiter's. One that never acts can drift away from a goal that it has
+        learned, since no step shows it its mistakes.
+        """
         self.noise = explorer.noise((collector.length, settings.num_envs), self.rng)
         self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.returns_so_far, self.worst_return = np.zeros(settings.num_envs), math.inf
@@ -68,11 +78,11 @@ class PPO(Learner):
 
     def advance(self, count: int) -> None:
         while count:
-            taken = min(count, self.collector.room)
+            taken = min(count, self.collector.steps_left)
             with self.timed("collect"), torch.no_grad():
                 self.collector.collect(self._act, taken)
             count -= taken
-            if self.collector.room == 0:
+            if self.collector.steps_left == 0:
                 self._learn()
 
     def _act(self, t: int, envs: slice, obs: NDArray) -> NDArray:
@@ -98,12 +108,13 @@ class PPO(Learner):
         # An untrained policy is all but uniform, so warming up is only a matter of not learning.
         warming_up = self.collector.steps <= self.settings.warmup
         batch, bonuses = self.admit(rollout, scored=not warming_up)
+        rewards = {"extrinsic": self.task_rewards(rollout), "intrinsic": bonuses}
+        self.returns_so_far[rollout.starts[0]] = 0  # a resumed run may have cut episodes short
+        barrier = self._barrier(rewards["extrinsic"], rollout.done)
         with self.timed("update"):
             reviews = [agent.review(rollout) for agent in self.agents]
             if not warming_up:
-                rewards = {"extrinsic": self.task_rewards(rollout), "intrinsic": bonuses}
                 acted = self._as_acted(reviews[0], reviews[-1])
-                barrier = self._barrier(rewards["extrinsic"], rollout.done)
                 for agent, review in zip(self.agents, reviews, strict=True):
                     self.check_finite(agent.learn(rollout, review, rewards, acted, barrier))
             for agent in self.agents:
@@ -111,7 +122,11 @@ class PPO(Learner):
         if self.bonus and not warming_up:
             with self.timed("bonus"):
                 self.bonus.learn(batch)
-        self._lend_environments(self.task_rewards(rollout))
+
+        settings = self.settings
+        if settings.decoupled and is_exploitable(rewards["extrinsic"], rollout.terminated):
+            self.explorer_envs = settings.num_envs - int(settings.exploit_share * settings.num_envs)
+        self.exploiter_memory = self.agents[-1].memory.clone()
         self.noise = self.agents[0].network.noise(rollout.done.shape, self.rng)
 
     def _as_acted(self, explorer: Review, exploiter: Review) -> Review:
@@ -124,16 +139,6 @@ class PPO(Learner):
             log_probs=joined(explorer.log_probs, exploiter.log_probs),
             distributions=joined(explorer.distributions, exploiter.distributions),
         )
-
-    def _lend_environments(self, rewards: NDArray) -> None:
-        """An exploiter that never acts drifts away from the explorer's data, since no step shows
-        it its mistakes. It waits until it has something to exploit: a success, or graded costs.
-        """
-        settings, exploiter = self.settings, self.agents[-1]
-        has_success = exploiter.imitation is None or exploiter.imitation.written
-        if settings.decoupled and (has_success or rewards.min() < rewards.max() < 0):
-            self.explorer_envs = settings.num_envs - int(settings.exploit_share * settings.num_envs)
-        self.exploiter_memory = exploiter.memory.clone()
 
     def _barrier(self, rewards: NDArray, done: NDArray) -> float:
         """The barrier's weight. A bonus soon teaches a policy to shun the actions that seldom do

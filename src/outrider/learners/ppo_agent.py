@@ -47,12 +47,12 @@ class Review(NamedTuple):
 class PPOAgent(Stateful):
     unsaved = ("streams",)
 
-    def __init__(self, blueprint: Blueprint, streams: list[Stream], acts: bool, seed: int):
+    def __init__(self, blueprint: Blueprint, streams: list[Stream], explores: bool, seed: int):
         super().__init__()
         settings = self.settings = blueprint.settings
-        self.acts = acts
+        self.explores = explores
         imitates = streams[0].name == "extrinsic" and (
-            settings.sil if acts else settings.exploiter_sil
+            settings.sil if explores else settings.exploiter_sil
         )
         self.streams, self.rng = streams, np.random.default_rng(seed)
         self.network = ActorCritic(blueprint, len(streams)).to(blueprint.device)
@@ -204,7 +204,7 @@ class PPOAgent(Stateful):
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         surrogate = torch.minimum(ratio * advantages, clipped * advantages)
         value_error = functional.mse_loss(values, targets) * len(self.streams)
-        if self.acts:
+        if self.explores:
             objective = surrogate.add(entropy, alpha=settings.entropy)
             if settings.barrier:
                 objective = objective - barrier_weight * self.network.barrier(outputs)

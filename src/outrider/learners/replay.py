@@ -15,7 +15,7 @@ from torch import Tensor
 from outrider.core.jit import entry
 from outrider.learners.collector import Rollout
 from outrider.networks.layout import ObservationLayout
-from outrider.networks.state import Stateful
+from outrider.networks.state import Stateful, freeze, thaw
 
 # `obs` and `next_obs` count frames from the start of training; the ring's index is a remainder.
 TRANSITION = np.dtype(
@@ -74,7 +74,7 @@ def _write(rings: NDArray, written: NDArray, stacks: NDArray, starts: NDArray) -
 
 
 class Replay(Stateful):
-    unsaved = ("rings",)
+    unsaved = ("rings", "transitions", "memos")
 
     def __init__(self, layout: ObservationLayout, size: int, num_envs: int, rollout_length: int):
         super().__init__()
@@ -95,12 +95,9 @@ class Replay(Stateful):
         length, num_envs = rollout.done.shape
         if self.end == 0:
             # Channels that only look like a stack are stored as one frame.
-            before, after = (
-                rows.unflatten(2, (self.depth, -1)) for rows in (rollout.obs, rollout.next_obs)
-            )
-            slides = (before[:, :, 1:] == after[:, :, :-1]).flatten(2).all(
-                dim=2
-            ).float().mean() > 0.9
+            older = rollout.obs.unflatten(2, (self.depth, -1))[:, :, 1:]
+            newer = rollout.next_obs.unflatten(2, (self.depth, -1))[:, :, :-1]
+            slides = (older == newer).flatten(2).all(dim=2).float().mean() > 0.9
             self._allocate(self.depth if slides else 1, memo.shape[1])
         stacks = tuple(
             rows.cpu().numpy().view(np.uint8).reshape(length, num_envs, self.depth, -1)
@@ -110,7 +107,13 @@ class Replay(Stateful):
         _write(self.rings, self.written, stacks, starts)  # type: ignore[arg-type]
 
         rows = np.arange(self.end, self.end + length) % self.slots
-        columns = (*starts, rollout.action[..., 0].cpu().numpy(), reward, *rollout[4:6])
+        columns = (
+            *starts,
+            rollout.action[..., 0].cpu().numpy(),
+            reward,
+            rollout.terminated,
+            rollout.done,
+        )
         for name, values in zip(TRANSITION.names or (), columns, strict=True):
             self.transitions[name][rows] = values
         self.memos[rows] = memo.reshape(length, num_envs, memo.shape[1])
@@ -141,16 +144,18 @@ class Replay(Stateful):
         return torch.from_numpy(frames.reshape(starts.size, -1).view(self.layout.dtype))
 
     def get_extra_state(self) -> dict:
-        # Only the frames in use, so that a checkpoint is no larger than what was collected.
+        # Only what is in use, so that a checkpoint is no larger than what was collected.
         used = [
             torch.from_numpy(ring[:n]) for ring, n in zip(self.rings, self.written, strict=True)
         ]
-        return {"rest": super().get_extra_state(), "rings": used}
+        rest = {name: freeze(getattr(self, name)[: self.end]) for name in ("transitions", "memos")}
+        return {"rest": super().get_extra_state() | rest, "rings": used}
 
     def set_extra_state(self, state: dict) -> None:
-        super().set_extra_state(state["rest"])
-        memos = self.memos
-        self._allocate(self.depth, 0)
-        self.memos = memos
+        rest = dict(state["rest"])
+        transitions, memos = thaw(rest.pop("transitions")), thaw(rest.pop("memos"))
+        super().set_extra_state(rest)
+        self._allocate(self.depth, memos.shape[2])
+        self.transitions[: len(transitions)], self.memos[: len(memos)] = transitions, memos
         for ring, used in zip(self.rings, state["rings"], strict=True):
             ring[: len(used)] = used.numpy()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 PRIORITY_EXPONENT, WEIGHT_EXPONENT, LEAST_PRIORITY = 0.6, 0.1, 1e-6
 ENTROPY_WEIGHT, VALUE_WEIGHT, LEAST_DIVISOR = 0.01, 0.005, 64
+SPARE_ROLLOUTS = 65
 
 
 def imitation_loss(
@@ -49,6 +50,8 @@ class SelfImitation(Stateful):
         )
         steps = [part.cpu() for part in (rollout.obs, rollout.action, memories)]
         steps.append(torch.from_numpy(rewards))
+        # An episode may never end, so beyond a generous share of the ring only its end is kept.
+        most_pieces = self.settings.sil_size // rollout.done.size + SPARE_ROLLOUTS
         for env, pieces in enumerate(self.unfinished):
             if rollout.starts[0, env]:
                 pieces.clear()
@@ -58,17 +61,14 @@ class SelfImitation(Stateful):
                     [*(piece[-1] for piece in pieces), rewards[first : last + 1, env]]
                 )
                 ended = rollout.terminated[last, env]
-                # Where every step but the last costs, success is getting the episode to end.
-                if earned.max() > 0 or (ended and len(earned) > 1 and earned[:-1].max() < 0):
+                # Where every step costs, success is getting the episode to end.
+                if earned.max() > 0 or (ended and earned.max() < 0):
                     pieces.append(tuple(part[first : last + 1, env] for part in steps))
                     self._store(pieces, 0.0 if ended else float(review.final_values[last, env, 0]))
                 pieces.clear()
                 first = last + 1
             pieces.append(tuple(part[first:, env].clone() for part in steps))
-            # An episode longer than the ring keeps only its end.
-            del pieces[
-                : -1 - self.settings.sil_size // (len(rollout.done) * len(self.unfinished)) - 64
-            ]
+            del pieces[:-most_pieces]
 
     def _store(self, pieces: list[tuple[Tensor, ...]], final_value: float) -> None:
         size = self.settings.sil_size

@@ -25,10 +25,8 @@ class ActionLayout:
         self._centre, self._radius = np.zeros(self.width, int), np.ones(self.width, int)
         if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
             bounded = (space.bounded_below & space.bounded_above).ravel()
-            low, high = (
-                np.where(bounded, space.low.ravel(), -1),
-                np.where(bounded, space.high.ravel(), 1),
-            )
+            low = np.where(bounded, space.low.ravel(), -1)
+            high = np.where(bounded, space.high.ravel(), 1)
             self._centre, self._radius = low / 2 + high / 2, (high / 2 - low / 2).clip(1e-30)
         elif isinstance(space, spaces.MultiBinary):
             self.choices = [2] * self.width

@@ -57,6 +57,11 @@ class Panel:
     axis: str | None
     """The numeric setting that the experiment sweeps, if there is just one."""
 
+    @property
+    def discounts_alike(self) -> bool:
+        """Learners choose their own γ, and discounted scores compare only under one."""
+        return _one_gamma(self.series)
+
 
 @dataclass
 class Chapter:
@@ -177,11 +182,17 @@ def _tell_apart(group: list[Series]) -> None:
             series.detail = ", ".join(filter(None, [series.detail, series.source]))
 
 
+def _one_gamma(group: list[Series]) -> bool:
+    return len({series.settings["gamma"] for series in group}) == 1
+
+
 def _telling_measure(group: list[Series]) -> str:
     """AULC, unless no agent earned anything: then how much they saw."""
-    # Learners choose their own γ, and AULC depends on it.
-    one_gamma = len({series.settings["gamma"] for series in group}) == 1
-    for measure in ["aulc"] * one_gamma + ["final_return", "state_coverage", "table_coverage"]:
+    for measure in ["aulc"] * _one_gamma(group) + [
+        "final_return",
+        "state_coverage",
+        "table_coverage",
+    ]:
         if any(abs(series.estimate(measure).mean) > 0 for series in group):
             return measure
     return "aulc"

@@ -18,6 +18,10 @@ SYMBOLS = {
     "×": r"$\times$",
     "–": "--",
     "µ": r"$\mu$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "−": "$-$",
+    "·": r"$\cdot$",
     "<": "$<$",
     ">": "$>$",
     "|": "$|$",
@@ -44,7 +48,7 @@ def export(chapters: list[Chapter], folder: Path, file_format: str) -> None:
                 if maps := heatmaps(series):
                     save(
                         f"{stem}-maps-{row}-{_slug(series.label)}",
-                        figures.render_maps(maps, file_format),
+                        figures.render_maps(maps, series.label, file_format),
                     )
         if across := overall(chapter):
             _write_table(across.table, folder, str(number))

@@ -20,6 +20,7 @@ from outrider.study.presentation import CURVES, MEASURES
 
 # Okabe and Ito's palette, which stays distinct under colour blindness. Dashes extend it.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#8C8C8C")
+MARK = "#FF5A36"
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 STYLE: Any = {
     "font.size": 9,
@@ -32,6 +33,12 @@ STYLE: Any = {
     "text.usetex": False,
 }
 MAX_LINES = 20
+# With few seeds, an interval can reach past what a curve can be.
+LIMITS = {
+    **dict.fromkeys(["coverage", "table_coverage", "state_coverage"], (0, 100)),
+    **dict.fromkeys(["episode_length", "rooms", "episode_rooms"], (0, None)),
+    "termination_rate": (0, 1),
+}
 # A tenth of a point is as fine as a screen shows, and halves the file.
 PATH_POINT = re.compile(rb"^(L) (-?\d+\.\d)\d* (-?\d+\.\d)\d* $", re.MULTILINE)
 
@@ -75,8 +82,10 @@ def plots(panel: Panel) -> Iterator[Plot]:
         yield Plot("sensitivity", panel.axis.removeprefix("env."), y_label, drawn, points=True)
         return
     for name, y_label in CURVES.items():
+        if name == "eval_discounted_return" and not panel.discounts_alike:
+            continue
         drawn = {
-            series.label: (series.results.curve_steps, *_band(*series.bands[name]))
+            series.label: (series.results.curve_steps, *_band(*series.bands[name], name))
             for series in panel.series[:MAX_LINES]
             if name in series.bands
         }
@@ -86,8 +95,9 @@ def plots(panel: Panel) -> Iterator[Plot]:
             yield Plot(name, "Steps", y_label, drawn)
 
 
-def _band(mean: NDArray, margin: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    return mean, mean - margin, mean + margin
+def _band(mean: NDArray, margin: NDArray, curve: str = "") -> tuple[NDArray, NDArray, NDArray]:
+    limits = LIMITS.get(curve, (None, None))
+    return mean, (mean - margin).clip(*limits), (mean + margin).clip(*limits)
 
 
 def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = False) -> bytes:
@@ -120,16 +130,19 @@ def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = Fals
         return _save(figure, file_format, tight=legend)
 
 
-def render_maps(maps: list[Heatmap], file_format: str) -> bytes:
+def render_maps(maps: list[Heatmap], title: str, file_format: str) -> bytes:
     """The last frame of each heatmap, side by side."""
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(3.2 * len(maps), 2.8))
+        figure = Figure(figsize=(3.2 * len(maps), 3.4), layout="constrained")
+        figure.suptitle(title)
         for axes, heatmap in zip(
             figure.subplots(1, len(maps), squeeze=False)[0], maps, strict=True
         ):
             norm = SymLogNorm(1) if heatmap.logarithmic else None
             image = axes.imshow(heatmap.frames[-1], cmap="viridis", norm=norm, interpolation="none")
-            figure.colorbar(image, label=heatmap.name, orientation="horizontal")
+            figure.colorbar(image, label=heatmap.name, orientation="horizontal", format="%.3g")
+            for letter, row, column in heatmap.marks:
+                axes.text(column, row, letter, color=MARK, weight="bold", ha="center", va="center")
             axes.set(xlabel="Column", ylabel="Row")
             if heatmap.arrows is not None:
                 down, right = np.moveaxis(heatmap.arrows[-1], -1, 0)

@@ -1,7 +1,7 @@
 """Per-state maps laid out on a task's grid."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +23,16 @@ class Heatmap:
     logarithmic: bool = False
     arrows: NDArray | None = None
     """[frames, rows, columns, 2]: where the preferred action aims; NaN if all look alike."""
+    marks: list[tuple[str, int, int]] = field(default_factory=list)
+    """The letter, row and column of the start and of each goal."""
 
 
 def heatmaps(series: Series) -> list[Heatmap]:
     maps, picture, steps = series.results.maps, series.run.picture(), series.results.map_steps
     if picture is None or "visits" not in maps:
         return []
-    found = [Heatmap("Visits", _on_grid(maps["visits"], picture), steps, logarithmic=True)]
+    visits = _on_grid(maps["visits"], picture)
+    found = [Heatmap("Visits", visits, steps, logarithmic=True, marks=_marks(picture))]
     everywhere = along_path = None
     if "q" in maps and max(picture.shape) <= MAX_ARROW_SIDE:
         preferred = maps["q"].argmax(axis=2)
@@ -47,6 +50,17 @@ def heatmaps(series: Series) -> list[Heatmap]:
     return found
 
 
+def _marks(picture: Picture) -> list[tuple[str, int, int]]:
+    cells = (
+        picture.cells[[picture.first_state, *picture.goals[:MAX_SIDE]]] // _block(picture)
+    ).tolist()
+    return [("G" if index else "S", row, column) for index, (row, column) in enumerate(cells)]
+
+
+def _block(picture: Picture) -> int:
+    return math.ceil(max(picture.shape) / MAX_SIDE)
+
+
 def _path(actions: NDArray, picture: Picture) -> NDArray:
     """Which states these actions pass through from the start."""
     passed, state = np.zeros(len(actions), bool), int(picture.first_state)
@@ -60,7 +74,7 @@ def _arrows(aims: NDArray, picture: Picture) -> NDArray:
 
 
 def _on_grid(values: NDArray, picture: Picture) -> NDArray:
-    block = math.ceil(max(picture.shape) / MAX_SIDE)
+    block = _block(picture)
     rows, columns = picture.cells.T
     shown = (rows >= 0) & ~picture.walls[:, rows, columns].all(axis=0)
     grid = np.full((len(values), *(math.ceil(side / block) for side in picture.shape)), np.nan)

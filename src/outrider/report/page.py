@@ -56,16 +56,16 @@ def write_page(manifest: Manifest, chapters: list[Chapter], path: Path) -> None:
 
 class _Drawer:
     def __init__(self) -> None:
-        self.pens, self.room = figures.Pens(), PICTURE_BYTES
+        self.pens, self.bytes_left = figures.Pens(), PICTURE_BYTES
 
     def view(self, panel: Panel) -> dict[str, Any]:
-        plots = list(figures.plots(panel)) if self.room > 0 else []
+        plots = list(figures.plots(panel)) if self.bytes_left > 0 else []
         labels = dict.fromkeys(label for plot in plots for label in plot.lines)
-        mapped = panel.series[: figures.MAX_LINES] if self.room > 0 and not panel.axis else []
+        mapped = panel.series[: figures.MAX_LINES] if self.bytes_left > 0 and not panel.axis else []
         return {
             "task": panel.task,
             "verdict": verdicts.verdict(panel),
-            "abridged": self.room <= 0
+            "abridged": self.bytes_left <= 0
             or (not panel.axis and len(panel.series) > figures.MAX_LINES),
             "table": tables.results_table(panel),
             "settings": len(panel.series) <= MAX_SETTINGS_COLUMNS and tables.settings_table(panel),
@@ -89,7 +89,7 @@ class _Drawer:
         }
 
     def _embed(self, data: bytes) -> str:
-        self.room -= len(data) * 4 // 3
+        self.bytes_left -= len(data) * 4 // 3
         return base64.b64encode(data).decode()
 
     def _encode(self, heatmap: Heatmap) -> dict[str, Any]:
@@ -112,6 +112,7 @@ class _Drawer:
             "logarithmic": heatmap.logarithmic,
             "levels": self._embed(_as_bytes(levels)),
             "arrows": arrows,
+            "marks": heatmap.marks,
         }
 
 

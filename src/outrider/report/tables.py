@@ -37,7 +37,8 @@ def results_table(panel: Panel) -> Table:
         "steps": [series.results.steps for series in panel.series],
     }
     thresholds = [name for series in panel.series for name in series.solved]
-    for measure in dict.fromkeys([panel.measure, *thresholds, *(panel.columns or USUAL_COLUMNS)]):
+    usual = [name for name in USUAL_COLUMNS if name != "aulc" or panel.discounts_alike]
+    for measure in dict.fromkeys([panel.measure, *thresholds, *(panel.columns or usual)]):
         estimates = [series.estimate(measure) for series in panel.series]
         if measure == panel.measure or any(abs(estimate.mean) > 0 for estimate in estimates):
             columns[MEASURES.get(measure, measure)] = estimates

@@ -111,6 +111,9 @@ def _ranking(panel: Panel) -> str:
     if ranking.has_winner:
         return f"{best} did best, with {standing}: {ranking.leads[0]} ahead of {others[0]}."
     close = [name for name, lead in zip(others, ranking.leads, strict=True) if not lead.above_zero]
+    if tied := [n for n, lead in zip(others, ranking.leads, strict=True) if lead.mean == 0]:
+        equals = " and ".join(tied) if len(tied) <= 3 else f"{len(tied)} others"
+        return f"No clear winner. {best} ties with {equals}, at {standing}."
     rivals = " or ".join(close) if len(close) <= 3 else f"{len(close)} others"
     return (
         f"No clear winner. {best} leads with {standing}, "

@@ -20,7 +20,7 @@ import gymnasium
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from outrider.envs.make import EnvSource
+from outrider.envs.make import MINIGRID_PREFIXES, EnvSource
 from outrider.envs.task import layers
 
 # Begins what stands in a record for an argument that JSON cannot hold.
@@ -59,7 +59,8 @@ def env_fingerprint(source: EnvSource) -> str | None:
     with closing(source.make()) as env:
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
         made = env.unwrapped.spec
-        if source.runs_user_code or not _is_library(type(env.unwrapped).__module__):
+        own_class = not _is_library(type(env.unwrapped).__module__)
+        if source.runs_user_code or own_class or not _is_library_id(source):
             classes = map(type, layers(env))
             return fingerprint(source.factory, *classes, limits, made and (made.id, made.kwargs))
     return None
@@ -72,6 +73,14 @@ def fingerprint(*things: Any) -> str:
 def _is_library(module: str | None) -> bool:
     package = (module or "builtins").partition(".")[0]
     return package in LIBRARIES or (package != "__main__" and package in sys.stdlib_module_names)
+
+
+def _is_library_id(source: EnvSource) -> bool:
+    """False for an id that the user gave to a library's class, with arguments of their own."""
+    if source.name.startswith(("outrider/", "ALE/", *MINIGRID_PREFIXES)) or source.game:
+        return True
+    # The registry does not record who added an id.
+    return f'"{source.name}"' in inspect.getsource(gymnasium.envs)
 
 
 def _is_installed(thing: Any) -> bool:

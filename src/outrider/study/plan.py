@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from outrider.core.checks import Checked, check_range, validated
 from outrider.core.errors import UsageError, unknown
 from outrider.core.seeding import MAX_SEED
-from outrider.core.settings import Checked, check_range, validated
 from outrider.study.presentation import CURVES, MEASURES, Claim, Presentation, Threshold
 from outrider.study.resolve import Config, Inspected, resolve
 

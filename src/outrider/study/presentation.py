@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from outrider.core.settings import Checked
+from outrider.core.checks import Checked
 
 FORMAT = 1
 

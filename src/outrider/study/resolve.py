@@ -2,26 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from typing import Any
 
-import psutil
-from gymnasium import spaces
-
+from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
-from outrider.core.settings import (
-    LEARNERS,
-    MAX_STEPS,
-    DeepSettings,
-    Settings,
-    check_range,
-    settable,
-    validated,
-)
-from outrider.envs.backends import check_backend, fastest_backend, has_rooms
+from outrider.core.settings import LEARNERS, DeepSettings, Settings, settable
+from outrider.envs.backends import fastest_backend, has_rooms
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.task import Task, inspect_task
-from outrider.study import catalogue, defaults, presets
+from outrider.study import catalogue, defaults, feasibility, presets
 from outrider.study.fingerprint import env_fingerprint, fingerprint, plain_arguments
 
 # Each environment's task and fingerprint, which a study finds once.
@@ -73,7 +62,7 @@ def resolve(
     bonus = "".join((bonus or outline.bonus or defaults.bonus(task, learner)).split())
     mode = mode or outline.mode or defaults.mode(task, learner, bonus)
     catalogue.check_combination(learner, bonus, mode)
-    _check_spaces(learner, task)
+    feasibility.check_spaces(learner, task)
     if steps is None:
         steps = outline.steps or defaults.steps(task, learner)
     check_range("steps", steps, 1, MAX_STEPS)
@@ -105,7 +94,7 @@ def resolve(
         settings.model_copy(update=fitted), int(steps), source, task, frozenset(fitted), user_code
     )
     if isinstance(config.settings, DeepSettings):
-        _check_deep(config, config.settings)
+        feasibility.check_deep(config.settings, source, task, config.steps)
     return config
 
 
@@ -159,53 +148,3 @@ def _sort_settings(
         else:
             raise unknown("setting", key, settable(learner))
     return own, options
-
-
-def _check_spaces(learner: str, task: Task) -> None:
-    if learner != "ppo" and not isinstance(task.action_space, spaces.Discrete):
-        raise UsageError(
-            f"{learner!r} needs Discrete actions, not {task.action_space}. Use the learner 'ppo'."
-        )
-    if not catalogue.is_tabular(learner):
-        from outrider.networks.actions import ActionLayout
-        from outrider.networks.layout import ObservationLayout
-
-        ObservationLayout(task.observation_space)
-        ActionLayout(task.action_space)
-    elif task.table_shape is None:
-        raise UsageError(
-            f"{learner!r} needs discrete observations, not {task.observation_space}. "
-            "Use the learner 'ppo'."
-        )
-    elif not defaults.table_fits(task):
-        n_states, n_actions = task.table_shape
-        gigabytes = Decimal(n_states * n_actions * defaults.BYTES_PER_PAIR) / 10**9
-        raise UsageError(
-            f"A table of {Decimal(n_states):,.10g} states × {n_actions:,} actions could take "
-            f"{gigabytes:.3g} GB, over half of this machine's memory. Use the learner 'ppo'."
-        )
-
-
-def _check_deep(config: Config, settings: Any) -> None:
-    from outrider.networks.layout import ObservationLayout
-
-    check_backend(settings.backend, config.source, config.task.tally_shape != (0, 0))
-    if settings.count_rooms and (settings.backend == "ale" or not has_rooms(config.source)):
-        raise UsageError(
-            "Rooms are counted in Montezuma's Revenge and Pitfall, on any back end but 'ale'."
-        )
-    if config.steps < settings.num_envs:
-        raise UsageError(f"{config.steps} steps are too few for num_envs={settings.num_envs}.")
-    if settings.mode == "decoupled-intrinsic" and settings.beta == 0:
-        raise UsageError(
-            "With beta=0 the explorer has no reward at all. Use the mode 'integrated'."
-        )
-    layout = ObservationLayout(config.task.observation_space)
-    if settings.learner == "dqn":
-        name, rows = "replay_size", min(settings.replay_size, 2 * config.steps) / layout.frames
-    else:
-        name, rows = "rollout or num_envs", 3 * settings.rollout * settings.num_envs
-    if (needed := rows * layout.row_bytes) > psutil.virtual_memory().total:
-        raise UsageError(
-            f"Observations would take {needed / 1e9:,.1f} GB, over all memory. Lower {name}."
-        )

@@ -20,6 +20,7 @@ from outrider.study.plan import Plan
 from outrider.study.presentation import Listing, Presentation, Section
 from outrider.study.resolve import Config
 from outrider.study.store import Store, StoredRun
+from outrider.study.summary import flat_settings
 
 # About a second of compiled work: what an interruption can lose, and what one file holds.
 STEPS_PER_JOB = 20_000_000
@@ -67,7 +68,25 @@ def survey(plan: Plan, store: Store | None) -> list[Work]:
         work.append(
             Work(config, seeds, run, missing, list(_notes(config, run, store)) if store else [])
         )
+    if store and len(work) == 1 and not (work[0].run or work[0].notes):
+        work[0].notes += _departures(work[0].config, store)
     return work
+
+
+def _departures(config: Config, store: Store) -> list[str]:
+    """How the nearest stored run differs, in case the user meant to continue it."""
+    wanted = flat_settings(config.settings)
+    differences = [
+        [
+            f"{key}={value}"
+            for key, value in flat_settings(run.settings).items()
+            if wanted.get(key) != value
+        ]
+        for run in store.runs.values()
+        if (run.settings.env, run.settings.learner) == (wanted["env"], wanted["learner"])
+    ]
+    nearest = sorted(differences, key=len)[:1]
+    return [f"This is a new run. The nearest stored one has {', '.join(d)}." for d in nearest]
 
 
 def _notes(config: Config, run: StoredRun | None, store: Store) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """`Results` as a file of named arrays, which holds no pickled objects."""
 
+import functools
 import json
 import zipfile
 from collections.abc import Collection, Iterator
@@ -91,13 +92,19 @@ def merge(parts: list[Results]) -> Results:
         each = [part.scores.get(name, np.full(len(part.seeds), np.nan)) for part in parts]
         groups["scores"][name] = np.concatenate(each)
     weights = [len(part.seeds) / len(seeds) for part in parts]
+    # Stored files need not all have the same frames.
+    frames = functools.reduce(np.intersect1d, (part.map_steps for part in parts))
     groups["maps"] = {
-        name: sum(part.maps[name] * weight for part, weight in zip(parts, weights, strict=True))
+        name: sum(
+            part.maps[name][np.isin(part.map_steps, frames)] * weight
+            for part, weight in zip(parts, weights, strict=True)
+        )
         for name in shared("maps")
     }
     merged = replace(
         parts[0],
         seeds=seeds,
+        map_steps=frames,
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         versions=sorted({version for part in parts for version in part.versions}),
         **groups,

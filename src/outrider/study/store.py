@@ -34,6 +34,7 @@ SMALL_SHARD = 256
 # Every setting that may have been fitted to a budget.
 SCHEDULES = {"eval_every", "warmup", "epsilon_steps", "rollout"}
 MAX_STRETCH = 10
+OUTDATED = "Earlier versions of your code"
 
 
 @dataclass(frozen=True)
@@ -208,19 +209,38 @@ class Store:
         return run
 
     def describe(self, title: str, description: str, sections: list[Section]) -> None:
-        """Record a study's experiments. One with a known title keeps its earlier members too."""
+        """Record a study's experiments. One with a known title keeps its earlier members too,
+        but runs of the user's code from before an edit are set apart.
+        """
         by_title = {section.title: section for section in self.manifest.sections}
+        outdated = by_title.pop(OUTDATED, Section()).members
         for section in sections:
-            earlier = by_title.get(section.title, Section()).members
             listed = {member.run for member in section.members}
-            members = [*(m for m in earlier if m.run not in listed), *section.members]
+            earlier = [
+                m for m in by_title.get(section.title, Section()).members if m.run not in listed
+            ]
+            edited = [m for m in earlier if any(self._edited(m.run, run) for run in listed)]
+            outdated = [m for m in outdated if m.run not in listed] + edited
+            members = [*(m for m in earlier if m not in edited), *section.members]
             by_title[section.title] = section.model_copy(update={"members": members})
+        if outdated:
+            by_title[OUTDATED] = Section(title=OUTDATED, members=outdated)
         self.manifest = Manifest(
             title=title or self.manifest.title,
             description=description or self.manifest.description,
             sections=list(by_title.values()),
         )
         write_text(self.folder / MANIFEST, self.manifest.model_dump_json(indent=1))
+
+    def _edited(self, first: str, second: str) -> bool:
+        """Whether two runs name the same bonus and encoder, and yet had different code."""
+        if first not in self.runs or not self.runs[first].settings.agent_code:
+            return False
+        one, other = self.runs[first].settings, self.runs[second].settings
+        same_names = all(
+            getattr(one, n, None) == getattr(other, n, None) for n in ("bonus", "encoder")
+        )
+        return same_names and one.agent_code != other.agent_code
 
     def _index(self, run: StoredRun) -> None:
         self.runs[run.folder.name] = run

@@ -16,10 +16,8 @@ from outrider.tabular.world import compile_world
 def train(job: Job, signals: NDArray) -> Results:
     settings, task = job.settings, job.task
     kernels = kernel.kernels_for(importlib.import_module(f"outrider.tabular.{settings.learner}"))
-    rules, schedule = (
-        kernels.learner.rules_from(settings),
-        plan_schedule(job.steps, settings.eval_every),
-    )
+    rules = kernels.learner.rules_from(settings)
+    schedule = plan_schedule(job.steps, settings.eval_every)
     records = new_records(len(job.seeds), schedule, task)
     if task.mdp:
         protocol = kernel.Protocol(

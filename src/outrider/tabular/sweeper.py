@@ -95,12 +95,10 @@ def _expected_reward(table: Table, known: Knowledge, state: int, action: int, st
 def best_route(table: Table, known: Knowledge, state: int, action: int) -> tuple[float, int]:
     """A pair's Q, and the successor that its route goes on from; END if it stops here."""
     pair = known.model.pairs[state, action]
-    best, via, index, endings = (
-        known.appeal[state, action],
-        np.uint32(END),
-        pair["first_outcome"],
-        0,
-    )
+    best = known.appeal[state, action]
+    via = np.uint32(END)
+    index = pair["first_outcome"]
+    endings = 0
     while pair["outcomes"] > 1 and index != NO_OUTCOME:
         outcome = known.model.outcomes[index]
         endings += outcome["count"] * (outcome["successor"] == END)

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.bonuses.base import Context
 from outrider.bonuses.transitions import Arrivals
 from outrider.core.jit import entry, inlined
 from outrider.networks.state import Stateful
@@ -83,10 +84,12 @@ class LifelongCounts(Stateful):
 
 
 class EpisodicCounts(Stateful):
-    def __init__(self, num_envs: int, expected_keys: int):
+    def __init__(self, context: Context, further_keys: int = 0):
+        """There is room for a new key at each step of an episode, and for `further_keys`."""
         super().__init__()
-        self.tables = np.zeros((num_envs, 4 * int(np.clip(expected_keys, 1024, 30_000))), SLOT)
-        self.eras = np.ones(num_envs, np.int64)
+        expected = max(min(context.horizon, 30_000) + further_keys, 1024)
+        self.tables = np.zeros((context.num_envs, 4 * expected), SLOT)
+        self.eras = np.ones(context.num_envs, np.int64)
 
     def add(
         self, arrivals: Arrivals, keys_of: Callable[[Tensor], NDArray]

@@ -23,10 +23,8 @@ class Flat(nn.Module):
     def __init__(self, inputs: Inputs):
         super().__init__()
         low, high = declared_bounds(inputs)
-        self.inputs, self.any_bounded = (
-            inputs,
-            bool(inputs.codes or inputs.images or (low < high).any()),
-        )
+        self.inputs = inputs
+        self.any_bounded = bool(inputs.codes or inputs.images or (low < high).any())
         self.register_buffer("centre", torch.from_numpy(np.nan_to_num((high + low) / 2)))
         self.register_buffer("radius", torch.from_numpy(np.nan_to_num((high - low) / 2, nan=1)))
         self.width = self(torch.from_numpy(inputs.layout.blank(1))).shape[1]

@@ -76,10 +76,8 @@ class StateKeys(Stateful):
         if self.unbounded.any() and float(moments.count) >= 4 * self.fitted_at:
             mean, reach = moments.mean.cpu().numpy(), 2.5 / moments.gain.cpu().numpy()
             self.low = np.where(self.unbounded, mean - reach, self.low)
-            self.high, self.fitted_at = (
-                np.where(self.unbounded, mean + reach, self.high),
-                float(moments.count),
-            )
+            self.high = np.where(self.unbounded, mean + reach, self.high)
+            self.fitted_at = float(moments.count)
 
     def forward(self, rows: Tensor) -> NDArray:
         inputs = self.inputs

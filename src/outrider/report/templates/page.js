@@ -41,6 +41,11 @@ function heatmap(canvas) {
         drawArrow(pen, x, y, size, arrows[index]);
       }
     }
+    const font = `bold ${Math.max(18, 0.8 * size)}px sans-serif`;
+    Object.assign(pen, { font, fillStyle: "#ff5a36", textAlign: "center", textBaseline: "middle" });
+    for (const [letter, row, column] of map.marks) {
+      pen.fillText(letter, (column + 0.5) * size, (row + 0.5) * size);
+    }
     const [low, high] = canvas.parentElement.querySelectorAll(".scale span");
     [low.textContent, high.textContent] = [map.low[frame], map.high[frame]];
     const step = map.steps[frame].toLocaleString("en");

@@ -1,13 +1,14 @@
-"""The scout bonus and PPO's barrier."""
+"""The parts of the default explorer."""
 
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+import toy_envs
 from gymnasium import spaces
 from test_bonus_properties import raw, walk
-from test_updates import learner_of
+from test_updates import learner_of, reviewed
 
 
 def test_scout_pays_each_new_detail_once_an_episode():
@@ -76,6 +77,40 @@ def test_the_barrier_falls_as_episodes_beat_the_worst():
 
 def test_the_default_solves_a_maze_that_plain_ppo_never_does(train, no_report):
     pytest.importorskip("minigrid")
-    task = {"env": "MiniGrid-MultiRoom-N4-S5-v1", "steps": 200_000}
+    task = {"env": "MiniGrid-MultiRoom-N4-S5-v0", "steps": 200_000}
     assert train(**task).summary.termination_rate[0] >= 0.9
     assert train(**task, bonus="none").summary.termination_rate[0] == 0
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_the_exploiter_acts_in_its_environments_once_it_has_a_success(recurrent):
+    def actions_after_a_rollout(rewards):
+        settings = {"num_envs": 4, "rollout": 8, "exploit_share": 0.5, "recurrent": recurrent}
+        ppo = learner_of(
+            toy_envs.Counter, "ppo", "rnd", "decoupled", {"rewards": rewards}, **settings
+        )
+        ppo.advance(8)
+        for agent, logits in zip(ppo.agents, ([50.0, 0], [0, 50.0]), strict=True):
+            agent.network.actor.output.layers[0].bias.data[:] = torch.tensor(logits)
+        rollout, explorer = reviewed(ppo)
+        acted = ppo._as_acted(explorer, ppo.agents[1].review(rollout))
+        assert acted.log_probs.min() > -1e-6  # each step is credited to the policy that took it
+        return rollout.action[-1].ravel().tolist()
+
+    assert actions_after_a_rollout((0, 0, 1)) == [0, 0, 1, 1]
+    assert actions_after_a_rollout((0, -1, 0)) == [0, 0, 0, 0]
+
+
+def test_neither_warming_up_nor_a_restart_counts_as_success():
+    settings = {"num_envs": 2, "rollout": 8, "warmup": 64, "barrier": 1.0}
+    ppo = learner_of("MountainCar-v0", "ppo", env_args={"max_episode_steps": 20}, **settings)
+    ppo.advance(48)
+    ppo.restart_episodes(1)
+    ppo.advance(48)
+    assert set(ppo.returns) == {-20}
+
+
+def test_scout_pays_nothing_for_standing_still_among_many_numbers():
+    points = np.random.default_rng(0).uniform(-1, 1, (200, 4096))
+    scores = walk(raw("scout", spaces.Box(-1, 1, (4096,))), [*points, points[-1], points[-1]])
+    assert scores[-3] > 0 and scores[-2:] == [0, 0]
