@@ -42,13 +42,14 @@ CAR = task("MountainCar-v0", "MountainCar", 150_000, 10_000)
 SEA = task(
     "outrider/DeepSea-v0", "DeepSea 20", 100_000, 10_000, "eval_return", 0.98, size=20, obs="onehot"
 )
+MAZE = task("outrider/EmptyMaze-v0", "50×50 maze", 50_000, 10_000, "state_coverage", 95, obs="xy")
 CORRIDOR = task("MiniGrid-KeyCorridorS3R3-v0", "KeyCorridorS3R3", 700_000, 50_000)
 BLOCKED = task("MiniGrid-BlockedUnlockPickup-v0", "BlockedUnlockPickup", 700_000, 50_000)
 
 
 def remedies(**tuned):
     """With the settings that the study 'defaults-tuning' chose for DANCE."""
-    plain = {"sil": False, "barrier": 0, "exploiter_sil": False, **tuned}
+    plain = {"sil": False, "barrier": 0, "exploiter_sil": False, "explore_first": False, **tuned}
     return [
         agent("DANCE", "dance", "integrated", **plain),
         agent("Earliest arrival", Earliest, "integrated", **plain),
@@ -86,9 +87,10 @@ STUDY = {
         },
         {
             "title": "The recipe, states",
-            "envs": [CAR, SEA],
+            "envs": [CAR | {"steps": 100_000}, SEA, MAZE],
             "agents": [
                 agent("Default"),
+                agent("Not exploring first", explore_first=False),
                 agent("No self-imitation", exploiter_sil=False),
                 agent("Exploiter never acts", exploit_share=0),
                 agent("Integrated", mode="integrated", sil=True, beta=0.1),
@@ -102,7 +104,14 @@ STUDY = {
                 agent("Default"),
                 agent("No self-imitation", sil=False),
                 agent("No barrier", barrier=0),
-                agent("Decoupled", mode="decoupled", beta=0.01, entropy=0.01, exploiter_kl=0.1),
+                agent(
+                    "Decoupled",
+                    mode="decoupled",
+                    beta=0.01,
+                    entropy=0.01,
+                    exploiter_kl=0.1,
+                    explore_first=False,
+                ),
                 *OTHER_BONUSES,
             ],
         },

@@ -63,16 +63,24 @@ def test_the_barrier_is_the_divergence_from_the_untrained_policy():
     torch.testing.assert_close(numbers.barrier(means), expected)
 
 
-def test_the_barrier_falls_as_episodes_beat_the_worst():
-    ppo = learner_of("CartPole-v1", "ppo", num_envs=1, barrier=2.0)
+def test_an_episode_succeeds_if_it_beats_the_worst():
+    ppo = learner_of("CartPole-v1", "ppo", num_envs=1)
 
     def after(*returns):
-        return ppo._barrier(np.array(returns, float)[:, None], np.ones((len(returns), 1), bool))
+        done = np.ones((len(returns), 1), bool)
+        return ppo._success_rate(np.array(returns, float)[:, None], done, done[0])
 
-    assert after(*[-200] * 100) == 2
-    assert after(*[-150] * 5) == pytest.approx(1)
-    assert after(*[-150] * 6) == 0
-    assert after(*[-200] * 100) == 2
+    assert after(*[-200] * 100) == 0
+    assert after(*[-150] * 5) == 0.05
+    assert after(*[-200] * 100) == 0
+
+
+@pytest.mark.parametrize(("env", "ignored"), [("MountainCar-v0", True), ("CartPole-v1", False)])
+def test_the_explorer_ignores_rewards_until_most_episodes_succeed(env, ignored):
+    ppo = learner_of(env, "ppo", "scout", "decoupled")
+    ppo.advance(320)
+    extrinsic_values = reviewed(ppo)[1].values[..., 0]
+    assert (extrinsic_values == 0).all() == ignored
 
 
 def test_the_default_solves_a_maze_that_plain_ppo_never_does(train, no_report):

@@ -166,6 +166,8 @@ class PPOSettings(DeepSettings):
     """Weight of a decoupled exploiter's divergence from the explorer, in place of entropy."""
     exploit_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Share of the environments in which a decoupled exploiter acts, rounded down."""
+    explore_first: bool = False
+    """Whether a decoupled explorer ignores extrinsic rewards until most episodes succeed."""
     value_weight: Weight = 0.5
     """Weight of each value's squared error."""
     rescale_values: bool = True

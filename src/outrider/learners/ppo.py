@@ -19,8 +19,8 @@ from outrider.learners.ppo_agent import PPOAgent, Review, Stream
 from outrider.networks.device import Graphed
 from outrider.networks.state import Modules, seeded
 
-# The barrier is gone once this share of recent episodes succeed.
-ENOUGH_SUCCESS = 0.1
+# The shares of recent episodes that must succeed.
+BARRIER_ENDS, EXPLORING_FIRST_ENDS = 0.1, 0.5
 
 
 def streams(settings: PPOSettings) -> list[list[Stream]]:
@@ -64,6 +64,8 @@ class PPO(Learner):
         self.memory = explorer.start(settings.num_envs)
         self._sample_exploiter = Graphed(self.agents[-1].network.act, blueprint.encoder is None)
         self.exploiter_memory = self.agents[-1].network.start(settings.num_envs)
+        self.exploitable = False
+        self.exploring_first = settings.decoupled and settings.explore_first
         self.explorer_envs = settings.num_envs
         """The rest are the exploiter's. One that never acts can drift away from a goal that it has
         learned, since no step shows it its mistakes.
@@ -104,18 +106,27 @@ class PPO(Learner):
         return actions.cpu().numpy()
 
     def _learn(self) -> None:
-        rollout = self.collector.take()
+        settings, rollout = self.settings, self.collector.take()
         # An untrained policy is all but uniform, so warming up is only a matter of not learning.
-        warming_up = self.collector.steps <= self.settings.warmup
+        warming_up = self.collector.steps <= settings.warmup
         batch, bonuses = self.admit(rollout, scored=not warming_up)
-        rewards = {"extrinsic": self.task_rewards(rollout), "intrinsic": bonuses}
-        self.returns_so_far[rollout.starts[0]] = 0  # a resumed run may have cut episodes short
-        barrier = self._barrier(rewards["extrinsic"], rollout.done)
+        earned = self.task_rewards(rollout)
+        self.exploitable |= is_exploitable(earned, rollout.terminated)
+        success = self._success_rate(earned, rollout.done, rollout.starts[0])
+        # A bonus soon teaches a policy to shun the actions that seldom do anything, such as
+        # dropping a key, and the first reward may need just those. Later the barrier only costs.
+        barrier = settings.barrier * max(0.0, 1 - success / BARRIER_ENDS)
+
+        felt = [earned] * len(self.agents)
+        self.exploring_first &= not (self.exploitable and success > EXPLORING_FIRST_ENDS)
+        if self.exploring_first:
+            felt[0] = np.zeros_like(earned)  # errors in valuing mere costs would drown the bonus
         with self.timed("update"):
             reviews = [agent.review(rollout) for agent in self.agents]
             if not warming_up:
                 acted = self._as_acted(reviews[0], reviews[-1])
-                for agent, review in zip(self.agents, reviews, strict=True):
+                for agent, review, extrinsic in zip(self.agents, reviews, felt, strict=True):
+                    rewards = {"extrinsic": extrinsic, "intrinsic": bonuses}
                     self.check_finite(agent.learn(rollout, review, rewards, acted, barrier))
             for agent in self.agents:
                 agent.network.inputs.update(batch.obs)
@@ -123,8 +134,7 @@ class PPO(Learner):
             with self.timed("bonus"):
                 self.bonus.learn(batch)
 
-        settings = self.settings
-        if settings.decoupled and is_exploitable(rewards["extrinsic"], rollout.terminated):
+        if settings.decoupled and self.exploitable:
             self.explorer_envs = settings.num_envs - int(settings.exploit_share * settings.num_envs)
         self.exploiter_memory = self.agents[-1].memory.clone()
         self.noise = self.agents[0].network.noise(rollout.done.shape, self.rng)
@@ -140,13 +150,10 @@ class PPO(Learner):
             distributions=joined(explorer.distributions, exploiter.distributions),
         )
 
-    def _barrier(self, rewards: NDArray, done: NDArray) -> float:
-        """The barrier's weight. A bonus soon teaches a policy to shun the actions that seldom do
-        anything, such as dropping a key, and the first reward may need just those. Afterwards
-        the barrier would only cost return. An episode succeeds if it beats the worst so far.
-        """
+    def _success_rate(self, rewards: NDArray, done: NDArray, fresh: NDArray) -> float:
+        """The share of the last 100 episodes whose return beat the worst so far."""
+        self.returns_so_far[fresh] = 0  # a resumed run may have cut episodes short
         finished = finished_returns(self.returns_so_far, rewards, done).tolist()
         self.returns.extend(finished)
         self.worst_return = min([self.worst_return, *finished])
-        success = sum(earned > self.worst_return for earned in self.returns) / RECENT_EPISODES
-        return self.settings.barrier * max(0.0, 1 - success / ENOUGH_SUCCESS)
+        return sum(earned > self.worst_return for earned in self.returns) / RECENT_EPISODES

@@ -143,7 +143,7 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
             chosen |= {"sil": True, "barrier": 0.03}
     if mode != "integrated":
         # An explorer that is never evaluated can afford a large bonus and a vague policy.
-        chosen |= {"beta": 0.5, "entropy": 0.1, "exploit_share": 0.5}
+        chosen |= {"beta": 0.5, "entropy": 0.15, "exploit_share": 0.5, "explore_first": True}
     if isinstance(task.action_space, spaces.Box):
         chosen["entropy"] = 0.0  # unbounded, it would only grow
     return chosen
