@@ -3,13 +3,13 @@
 Each is timed on a small task and on one ten times larger, on one thread, beside
 Stable-Baselines3 with RLeXplore's bonus where there is one. A cell is seconds, then megabytes:
 the peak of the whole process for the command line, and the rise in the peak for the others.
+In brackets is Outrider's time without its report.
 
 Needs Linux, the extra sb3, and rllte-core. On an idle machine: python benchmarks/interfaces.py
 Words after it choose the rows whose names contain them all.
 """
 
 import multiprocessing
-import os
 import resource
 import subprocess
 import sys
@@ -42,6 +42,12 @@ THEIRS = {
     "ppo": {"n_steps": 128, "batch_size": 256, "n_epochs": 4},
     "dqn": {"batch_size": 32, "train_freq": 1, "gradient_steps": 2, "learning_starts": 1000},
 }
+# A child inherits its parent's peak, so the command gets a small parent.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def rows():
@@ -73,21 +79,19 @@ def command_line(learner, bonus, mode, size):
     words += [f"--set={key}={value}" for key, value in settings.items()]
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "outrider", "train", *words, f"--out={out}"],
-            cwd=Path(__file__).parent,
-            stdout=subprocess.DEVNULL,
+        command = [sys.executable, "-m", "outrider", "train", *words, f"--out={out}"]
+        peak = subprocess.check_output(
+            [sys.executable, "-c", PEAK, *command], cwd=Path(__file__).parent
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, words
-        return f"{time.perf_counter() - start:.2f} s, {usage.ru_maxrss / 1024:.0f}"
+        return f"{time.perf_counter() - start:.1f} s, {int(peak) / 1024:.0f}"
 
 
 def python_api(learner, bonus, mode, size, steps):
     env, number, settings = arguments(learner, bonus, size)
     settings |= {"env_args": {"size": number}, "steps": steps, "quiet": True}
     with tempfile.TemporaryDirectory() as out:
-        outrider.train(env, learner, bonus, mode, out=out, **settings)
+        result = outrider.train(env, learner, bonus, mode, out=out, **settings)
+    return f" ({result.summary.train_seconds[0]:.2f})"
 
 
 def model_of(learner, size):
@@ -133,13 +137,13 @@ def measured(run, row, size):
     try:
         run(*row, size, 2048)  # loads compiled code
         start = time.perf_counter()
-        run(*row, size, STEPS[row[0]])
+        training = run(*row, size, STEPS[row[0]]) or ""
     except Exception as error:
         if run is not peers:
             raise
         return f"fails: {type(error).__name__}"
     rise = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return f"{time.perf_counter() - start:.2f} s, +{rise / 1024:.0f}"
+    return f"{time.perf_counter() - start:.2f} s{training}, +{rise / 1024:.0f}"
 
 
 def in_a_fork(run, row, size):
