@@ -217,6 +217,10 @@ class Bonus(Stateful):
         self.memo_width = memo.shape[1]
         return memo.to(self.device, torch.float32)
 
+    def opening_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
+        """For maps of the bonus: the memo of first visits, made without observing anything."""
+        return torch.ones(len(obs), self.memo_width, device=self.device)
+
     def prepare(self, batch: Batch) -> Batch:
         """The batch with its frozen features, which hold until the next `admit`."""
         return batch._replace(frozen=self.in_slices(self.frozen, batch))

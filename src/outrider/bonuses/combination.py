@@ -31,6 +31,9 @@ class Combination(Bonus):
     def observe(self, arrivals: Arrivals) -> Tensor:
         return torch.cat([member.memo_of(arrivals) for member in self.members], dim=1)
 
+    def opening_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
+        return torch.cat([member.opening_memo(obs, next_obs) for member in self.members], dim=1)
+
     def prepare(self, batch: Batch) -> Batch:
         pieces = [member.prepare(own).frozen for member, own in self._shares(batch)]
         self.frozen_widths = [piece.shape[1] for piece in pieces]

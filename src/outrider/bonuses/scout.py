@@ -37,20 +37,22 @@ class Scout(Bonus):
         self.episodes = LifelongCounts(self.options.capacity)
 
     def observe(self, arrivals: Arrivals) -> NDArray:
-        """Which details the episode had seen before, as bits, since replay stores them. Adding 1
-        makes a memo of ones mean a first visit, as it does for the other episodic counts.
-        """
+        """Which details are new to the episode, as bits, since replay stores them."""
         self.keys.update(arrivals.next_obs)
         details, visits = self.visits.add(arrivals, self._details)
         self.episodes.add(details[visits == 1])
-        return np.packbits(visits > 1, axis=1) + np.float32(1)
+        return np.packbits(visits == 1, axis=1)
 
     def reward(self, batch: Batch) -> Tensor:
-        details, bits = self._details(batch.next_obs), (batch.memo - 1).byte().cpu().numpy()
-        new = np.unpackbits(bits, axis=1, count=details.shape[1]) == 0
+        details, bits = self._details(batch.next_obs), batch.memo.byte().cpu().numpy()
+        new = np.unpackbits(bits, axis=1, count=details.shape[1]) == 1
         rarities = np.zeros(new.shape, np.float32)
         rarities[new] = self.episodes.inverse_root(details[new])
         return torch.from_numpy(rarities.sum(axis=1)).to(self.device)
+
+    def opening_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
+        changed = np.packbits(self._details(obs) != self._details(next_obs), axis=1)
+        return torch.from_numpy(changed).to(self.device, torch.float32)
 
     def _details(self, rows: Tensor) -> NDArray:
         """[batch, details] keys, the whole's first."""

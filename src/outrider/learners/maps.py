@@ -33,7 +33,7 @@ def draw_maps(learner: Learner, blueprint: Blueprint, task: Task) -> dict[str, N
             rows[states],
             torch.from_numpy(actions[:, None]).to(blueprint.device),
             rows[successors],
-            torch.ones(n_pairs, learner.bonus.memo_width, device=blueprint.device),
+            learner.bonus.opening_memo(rows[states], rows[successors]),
         )
         if learner.bonus.scale.count:
             bonuses = learner.bonus.score(moves).cpu().numpy()

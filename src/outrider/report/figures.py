@@ -140,10 +140,11 @@ def render_maps(maps: list[Heatmap], title: str, file_format: str) -> bytes:
         ):
             norm = SymLogNorm(1) if heatmap.logarithmic else None
             image = axes.imshow(heatmap.frames[-1], cmap="viridis", norm=norm, interpolation="none")
-            figure.colorbar(image, label=heatmap.name, orientation="horizontal", format="%.3g")
+            figure.colorbar(image, label=heatmap.name, orientation="horizontal", format="%g")
             for letter, row, column in heatmap.marks:
                 axes.text(column, row, letter, color=MARK, weight="bold", ha="center", va="center")
             axes.set(xlabel="Column", ylabel="Row")
+            axes.locator_params(integer=True)
             if heatmap.arrows is not None:
                 down, right = np.moveaxis(heatmap.arrows[-1], -1, 0)
                 axes.quiver(
