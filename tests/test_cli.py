@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -108,7 +109,7 @@ def test_a_bad_maze_gives_its_line_and_column(cli):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
-    monkeypatch.setitem(sys.modules, "envpool", None)
+    monkeypatch.delitem(gymnasium.registry, "MiniGrid-Empty-5x5-v0", raising=False)
     result = invoke("train --env MiniGrid-Empty-5x5-v0")
     assert result.exit_code == 2 and "outrider-rl[minigrid]" in result.stderr
 
