@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,10 @@ def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) ->
         if name not in env_args and f'"{OBJECT}' in json.dumps(value):
             raise UsageError(f"The run could not store the argument {name!r}. Give it again.")
     if env is not None:
-        # A time limit is an argument of Gymnasium's `make`, which a function would not take.
-        dropped = callable(env) and EnvSource.of(env).name != stored.name and "max_episode_steps"
-        return EnvSource.of(env, {k: v for k, v in stored.args.items() if k != dropped})
+        named, args = EnvSource.of(env), dict(stored.args)
+        if named.factory and named.name != stored.name:
+            args.pop("max_episode_steps", None)  # Gymnasium's `make` took it; a function would not
+        return replace(named, args=args)
     if stored.runs_user_code or (settings.env_code and settings.env not in gymnasium.registry):
         raise UsageError(
             f"This run used your own environment, {settings.env}. A stored run never imports "

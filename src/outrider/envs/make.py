@@ -88,7 +88,9 @@ class EnvSource:
                 return make_atari(self.spec, game, args)
             return _declare_symbols(gymnasium.make(self.spec, **args))
         except UsageError as error:
-            raise UsageError(f"{self.name}: {error}") if self.maze else error from None
+            if self.maze:
+                raise UsageError(f"{self.name}: {error}") from None
+            raise
         except (
             gymnasium.error.Error,
             TypeError,

@@ -219,9 +219,11 @@ class Store:
             earlier = [
                 m for m in by_title.get(section.title, Section()).members if m.run not in listed
             ]
-            edited = [m for m in earlier if any(self._edited(m.run, run) for run in listed)]
+            current = dict(_own_code(self.runs[name].settings) for name in listed)
+            edited = [m for m in earlier if self._is_outdated(m.run, current)]
             outdated = [m for m in outdated if m.run not in listed] + edited
-            members = [*(m for m in earlier if m not in edited), *section.members]
+            members = [m for m in earlier if not self._is_outdated(m.run, current)]
+            members += section.members
             by_title[section.title] = section.model_copy(update={"members": members})
         if outdated:
             by_title[OUTDATED] = Section(title=OUTDATED, members=outdated)
@@ -232,15 +234,12 @@ class Store:
         )
         write_text(self.folder / MANIFEST, self.manifest.model_dump_json(indent=1))
 
-    def _edited(self, first: str, second: str) -> bool:
-        """Whether two runs name the same bonus and encoder, and yet had different code."""
-        if first not in self.runs or not self.runs[first].settings.agent_code:
+    def _is_outdated(self, name: str, current: dict[tuple, str | None]) -> bool:
+        """Whether the run's bonus and encoder now have other code under the same names."""
+        if name not in self.runs:
             return False
-        one, other = self.runs[first].settings, self.runs[second].settings
-        same_names = all(
-            getattr(one, n, None) == getattr(other, n, None) for n in ("bonus", "encoder")
-        )
-        return same_names and one.agent_code != other.agent_code
+        names, digest = _own_code(self.runs[name].settings)
+        return digest is not None and current.get(names, digest) != digest
 
     def _index(self, run: StoredRun) -> None:
         self.runs[run.folder.name] = run
@@ -252,6 +251,10 @@ def slug(settings: Settings) -> str:
     env = settings.env.rpartition("/")[2][:40]
     words = f"{env}-{settings.learner}-{settings.bonus[:30]}-{settings.mode}"
     return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-")
+
+
+def _own_code(settings: Settings) -> tuple[tuple, str | None]:
+    return (settings.bonus, getattr(settings, "encoder", None)), settings.agent_code
 
 
 def _unscheduled(settings: Settings) -> str:
