@@ -1,4 +1,4 @@
-"""Every timing, in about half an hour on an idle machine: python benchmarks/run.py
+"""Every timing. On an idle machine: python benchmarks/run.py
 
 Install the peers first: pip install ".[minigrid,sb3]" rllte-core
 """
