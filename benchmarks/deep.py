@@ -16,12 +16,12 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 import outrider
-from outrider.core.settings import MINIGRID_CODES
+from outrider.core.minigrid import CELL_CODES
 from outrider.envs.gridworld import GridEnvs
 from outrider.envs.make import EnvSource
 
 MAZE, DOOR_KEY = "outrider/EmptyMaze-v0", "MiniGrid-DoorKey-8x8-v0"
-COUNTS = np.array([4, *MINIGRID_CODES * 49])
+COUNTS = np.array([4, *CELL_CODES * 49])
 ONE_HOT = gymnasium.spaces.Box(0, 1, (COUNTS.sum(),))
 
 

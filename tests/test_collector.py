@@ -1,16 +1,15 @@
-"""True transitions, from every autoreset convention and back end."""
+"""True transitions, from every back end."""
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from toy_envs import Counter
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from toy_envs import OBSERVATIONS, Counter, Echo
 
 from outrider.envs.backends import make_envs
 from outrider.envs.make import EnvSource
 from outrider.envs.task import inspect_task
-from outrider.envs.vector import GymnasiumEnvs
 from outrider.learners.collector import Collector
 from outrider.learners.replay import Replay
 from outrider.networks.actions import ActionLayout
@@ -30,13 +29,10 @@ def gather(collector, action=0):
 
 
 @pytest.mark.parametrize("truncates", [False, True])
-@pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
-def test_no_transition_is_invented_at_a_reset(vector, mode, truncates):
-    groups = [
-        GymnasiumEnvs(vector([lambda: Counter(truncates)] * size, autoreset_mode=mode))
-        for size in (2, 3)
-    ]
+@pytest.mark.parametrize("backend", ["gymnasium", "processes"])
+def test_no_transition_is_invented_at_a_reset(backend, truncates):
+    source = EnvSource.of(Counter, {"truncates": truncates})
+    groups = [make_envs(backend, source, size, threads=1) for size in (2, 3)]
     collector = collector_of(groups, Counter, 6, difficulty_key="depth")
     rollout = gather(collector)
     for env in range(5):
@@ -50,6 +46,47 @@ def test_no_transition_is_invented_at_a_reset(vector, mode, truncates):
     assert collector.steps == 30
     for group in groups:
         group.close()
+
+
+def test_an_environment_may_reuse_its_observation_and_info():
+    class Thrifty(Counter):
+        def __init__(self):
+            super().__init__()
+            self.array, self.info = np.zeros(1, np.float32), {}
+
+        def observe(self):
+            self.array[0], self.info["depth"] = self.t, self.t
+            return self.array
+
+        def step(self, action):
+            return (*super().step(action)[:4], self.info)
+
+    groups = [make_envs("gymnasium", EnvSource.of(Thrifty), 2, 1)]
+    rollout = gather(collector_of(groups, Thrifty, 4, difficulty_key="depth"))
+    assert rollout.next_obs[:, 1, 0].tolist() == rollout.difficulty[:, 1].tolist() == [1, 2, 3, 1]
+
+
+@pytest.mark.parametrize("name", OBSERVATIONS)
+def test_stepping_in_line_gives_what_gymnasiums_vector_environment_does(name):
+    source = EnvSource.of(Echo, {"sees": name})
+    layout, actions = ObservationLayout(source.make().observation_space), np.array([5, 6, 5])
+    ours = make_envs("gymnasium", source, 3, 1)
+    theirs = SyncVectorEnv([source.make] * 3, autoreset_mode=AutoresetMode.SAME_STEP)
+    pairs = [(ours.reset(5), theirs.reset(seed=5)[0])]
+    for _ in range(6):
+        ours.send(actions)
+        step, (obs, reward, terminated, *_) = ours.recv(), theirs.step(actions)
+        assert (step.reward == reward).all() and (step.terminated == terminated).all()
+        pairs.append((step.obs, obs))
+    for pair in pairs:
+        np.testing.assert_array_equal(*(layout.pack(obs, (3,)) for obs in pair))
+
+
+def test_episodes_cut_by_a_reset_are_not_tallied():
+    collector = collector_of([make_envs("gymnasium", EnvSource.of(Counter), 2, 1)], Counter, 9)
+    collector.collect(lambda t, envs, rows: np.zeros((2, 1), int), 4)
+    collector.reset(seed=1)
+    assert collector.steps == 8 and collector.tally.totals[0]["episodes"] == 2
 
 
 def atari(backend, game="MontezumaRevenge", length=12, num_envs=3, **arguments):
@@ -144,7 +181,7 @@ def test_channels_that_are_no_stack_do_not_shrink_replay():
         def observe(self):
             return self.np_random.integers(256, size=(6, 9, 8), dtype=np.uint8)
 
-    collector = collector_of([GymnasiumEnvs(SyncVectorEnv([Planes]))], Planes, 6)
+    collector = collector_of([make_envs("gymnasium", EnvSource.of(Planes), 1, 1)], Planes, 6)
     replay = Replay(collector.observations, 120, 1, 6)
     for _ in range(30):
         replay.add(gather(collector), np.zeros((6, 1)), np.zeros((6, 0), np.float32))

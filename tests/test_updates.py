@@ -75,7 +75,7 @@ def test_a_timeout_bootstraps_from_the_true_last_observation(truncates, settings
     network = ppo.agents[0].network
     forward = network.forward
 
-    def known_values(rows, memory, starts):
+    def known_values(rows, memory, starts=None):
         """V = 10 at the last observation, 3, and −5 at the first, 0."""
         outputs, _, memories = forward(rows, memory, starts)
         return outputs, (5 * rows - 5).expand(-1, 2), memories
@@ -265,24 +265,6 @@ def test_evaluating_changes_nothing_that_is_learned(train, learner):
         return outrider.load(result.out).network.state_dict()
 
     torch.testing.assert_close(weights(100), weights(2048), rtol=0, atol=0)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    "settings",
-    [{"learner": "dqn", "warmup": 64}, {"learner": "ppo", "rollout": 16, "recurrent": True}],
-)
-def test_cuda_graphs_learn_what_eager_execution_does(monkeypatch, settings):
-    def weights():
-        built = learner_of(
-            "CartPole-v1", bonus="dance", mode="decoupled", device="cuda", **settings
-        )
-        built.advance(128)
-        return dict(built.named_parameters())
-
-    graphed = weights()
-    monkeypatch.setattr("outrider.networks.device.WARMUP_CALLS", 10**9)
-    torch.testing.assert_close(graphed, weights(), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32])

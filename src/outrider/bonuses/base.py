@@ -14,8 +14,8 @@ from outrider.bonuses.parts.scale import Scale
 from outrider.bonuses.transitions import Arrivals, Batch, checked_column, device_of, number_steps
 from outrider.core.checks import Checked
 from outrider.networks.actions import ActionLayout
-from outrider.networks.device import Graphed
 from outrider.networks.encoder import Encoder
+from outrider.networks.graphed import Graphed
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam

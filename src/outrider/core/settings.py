@@ -14,9 +14,6 @@ from outrider.core.checks import MAX_STEPS, Checked, Count, Fraction, Rate, Step
 Mode = Literal["integrated", "decoupled", "decoupled-intrinsic"]
 MODES: tuple[str, ...] = get_args(Mode)
 
-# How many objects, colours and states (or agent directions) a MiniGrid cell can show.
-MINIGRID_CODES = (11, 6, 4)
-
 
 class Settings(Checked):
     """What every learner has."""

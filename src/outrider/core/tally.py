@@ -119,11 +119,12 @@ def snapshot(tally: Tally, evaluation: tuple[float, float], bonus: float, row: N
 
 @entry
 def count_steps(tally: Tally, rewards: NDArray, done: NDArray, moves: NDArray) -> None:
-    """One step of every environment. `moves` has a (state, action, successor) each, or no rows."""
-    for env in range(len(moves)):
-        count_move(tally, env, moves[env, 0], moves[env, 1], moves[env, 2])
-    for env in range(len(rewards)):
-        count_reward(tally, env, rewards[env], done[env])
+    """[T, N] steps. `moves` has a (state, action, successor) for each, or for no environment."""
+    for t in range(len(rewards)):
+        for env in range(moves.shape[1]):
+            count_move(tally, env, moves[t, env, 0], moves[t, env, 1], moves[t, env, 2])
+        for env in range(rewards.shape[1]):
+            count_reward(tally, env, rewards[t, env], done[t, env])
 
 
 @entry

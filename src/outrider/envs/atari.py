@@ -16,8 +16,7 @@ SKIP, SIDE, STACK = 4, 84, 4
 DEFAULT_LIMIT = 27_000
 # Where a game keeps the number of the room that the player is in.
 ROOM_BYTES = {"montezuma_revenge": 3, "pitfall": 1}
-# The arguments that the vector back ends can honour.
-VECTOR_ARGUMENTS = {"max_episode_steps", "repeat_action_probability", "full_action_space"}
+POOL_ARGUMENTS = {"max_episode_steps", "repeat_action_probability", "full_action_space"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,8 @@ class Game:
     limit: int
     sticky: float
     full_action_space: bool
+    fits_a_pool: bool
+    """Whether the ale and envpool back ends can honour all of its arguments."""
 
     @classmethod
     def of(cls, spec: EnvSpec, args: Mapping[str, Any]) -> "Game | None":
@@ -38,6 +39,7 @@ class Game:
             given.get("max_episode_steps", DEFAULT_LIMIT),
             given.get("repeat_action_probability", 0.25),
             given.get("full_action_space", False),
+            args.keys() <= POOL_ARGUMENTS,
         )
 
 

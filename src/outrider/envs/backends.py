@@ -1,117 +1,16 @@
-"""The compiled back ends, and the choice among them all."""
+"""The choice among the back ends."""
 
 import importlib.util
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from outrider.core.errors import UsageError, import_extra
+from outrider.core.errors import UsageError
 from outrider.envs import atari, gridworld
+from outrider.envs.gymnasium_envs import InLineEnvs, ProcessEnvs
 from outrider.envs.make import EnvSource
-from outrider.envs.vector import Envs, GymnasiumEnvs, Step, select
+from outrider.envs.pools import AleEnvs, EnvPoolEnvs, envpool_has
+from outrider.envs.vector import Envs
 
-
-class AleEnvs(Envs):
-    """`ale_py.AtariVectorEnv`. It cannot read RAM, so it reports no rooms."""
-
-    def __init__(self, game: atari.Game, num_envs: int, threads: int):
-        import ale_py
-
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self.num_envs = num_envs
-        self.envs = ale_py.AtariVectorEnv(
-            game.name,
-            num_envs,
-            num_threads=min(threads, num_envs),
-            max_num_frames_per_episode=atari.SKIP * game.limit,
-            repeat_action_probability=game.sticky,
-            full_action_space=game.full_action_space,
-            autoreset_mode="SameStep",
-            noop_max=0,
-            use_fire_reset=False,
-            reward_clipping=False,
-        )
-
-    def reset(self, seed: int) -> Any:
-        return self.envs.reset(seed=seed)[0]
-
-    def send(self, actions: NDArray) -> None:
-        self.envs.send(actions)
-
-    def recv(self) -> Step:
-        obs, reward, terminated, truncated, info = self.envs.recv()
-        done = terminated | truncated
-        return Step(
-            obs, reward, terminated, done, info["final_obs"][done] if done.any() else None, {}
-        )
-
-    def close(self) -> None:
-        self.envs.close()
-
-
-class EnvPoolEnvs(Envs):
-    def __init__(self, source: EnvSource, num_envs: int, threads: int):
-        self.envpool, self.num_envs = import_extra("envpool", "envpool"), num_envs
-        self.task, self.room_byte = source.name, None
-        self.config = {"num_envs": num_envs, "num_threads": min(threads, num_envs), **source.args}
-        if game := source.game:
-            self.task, self.room_byte = _envpool_name(game), atari.ROOM_BYTES.get(game.name)
-            self.config |= {
-                "max_episode_steps": game.limit,
-                "repeat_action_probability": game.sticky,
-                "full_action_space": game.full_action_space,
-                "noop_max": 1,  # an exclusive bound
-                "use_fire_reset": False,
-            }
-        self.is_atari = source.game is not None
-        self.pool: Any = None
-
-    def reset(self, seed: int) -> Any:
-        # A pool takes its seed only when it is made.
-        self.pool = self.envpool.make_gymnasium(self.task, seed=seed, **self.config)
-        self.frames_seen = np.ones(self.num_envs, int)
-        return self._padded(self.pool.reset()[0])
-
-    def send(self, actions: NDArray) -> None:
-        self.pool.send(actions)
-
-    def recv(self) -> Step:
-        obs, reward, terminated, truncated, info = self.pool.recv()
-        self.frames_seen += 1
-        obs, done, final_obs = self._padded(obs), terminated | truncated, None
-        rooms = {} if self.room_byte is None else {"room": info["ram"][:, self.room_byte]}
-        if done.any():
-            # Left alone, the pool would spend its next step on the reset.
-            final_obs = select(obs, done)
-            first, first_info = self.pool.reset(np.flatnonzero(done).astype(np.int32))
-            for key in obs if isinstance(obs, dict) else [...]:
-                obs[key][first_info["env_id"]] = first[key]
-            self.frames_seen[done] = 1
-        return Step(self._padded(obs), reward, terminated, done, final_obs, rooms)
-
-    def _padded(self, obs: Any) -> Any:
-        """EnvPool fills a new Atari stack with its first frame, where the protocol has zeros."""
-        if self.is_atari:
-            obs[np.arange(atari.STACK) < atari.STACK - self.frames_seen[:, None]] = 0
-        return obs
-
-    def close(self) -> None:
-        self.pool = None
-
-
-def _envpool_name(game: atari.Game) -> str:
-    return game.name.title().replace("_", "") + "-v5"
-
-
-def _envpool_has(source: EnvSource) -> bool:
-    if source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS:
-        name = _envpool_name(source.game)
-    elif source.name.startswith("MiniGrid-") and not (source.args or source.runs_user_code):
-        name = source.name
-    else:
-        return False
-    return name in import_extra("envpool", "envpool").list_all_envs()
+# The back ends that step in the caller's thread.
+IN_LINE = ("gymnasium", "grid")
 
 
 def has_rooms(source: EnvSource) -> bool:
@@ -124,7 +23,7 @@ def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
     """
     if gridworld.can_run(source):
         return "grid"
-    if not (source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS):
+    if not (source.game and source.game.fits_a_pool):
         return "gymnasium"
     if has_rooms(source) and importlib.util.find_spec("envpool"):
         return "envpool"
@@ -136,11 +35,11 @@ def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
         raise UsageError(
             "EnvPool's MultiRoom walls off the goal in most layouts. Use backend=grid."
         )
-    atari_fits = source.game and source.args.keys() <= atari.VECTOR_ARGUMENTS
+    atari_fits = source.game and source.game.fits_a_pool
     if (
         (backend == "ale" and not atari_fits)
         or (backend == "grid" and not gridworld.can_run(source))
-        or (backend == "envpool" and not _envpool_has(source))
+        or (backend == "envpool" and not envpool_has(source))
         # Coverage, and the clock of a world that changes, need the environments at hand.
         or (backend == "processes" and counted)
     ):
@@ -159,4 +58,6 @@ def make_envs(
         return EnvPoolEnvs(source, num_envs, threads)
     if backend == "ale" and source.game:
         return AleEnvs(source.game, num_envs, threads)
-    return GymnasiumEnvs.of(source, num_envs, counted, processes=backend == "processes")
+    if backend == "processes":
+        return ProcessEnvs(source, num_envs)
+    return InLineEnvs(source, num_envs, counted)

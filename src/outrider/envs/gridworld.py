@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.jit import entry, inlined
-from outrider.envs.make import MINIGRID_PREFIXES, EnvSource
+from outrider.envs.make import EnvSource
 from outrider.envs.vector import Envs, Step, select
 
 # The classes whose `step` is reproduced here, and the attribute that holds each one's prize: an
@@ -130,7 +130,7 @@ def _rules(world: Any) -> str:
 
 def can_run(source: EnvSource) -> bool:
     """Whether this is one of MiniGrid's own tasks, and keeps to the rules above."""
-    if not source.name.startswith(MINIGRID_PREFIXES) or source.factory or source.maze:
+    if not source.names_minigrid:
         return False
     with closing(source.make()) as env:
         world, spec = env.unwrapped, env.spec
@@ -155,9 +155,6 @@ class GridEnvs(Envs):
             self._begin(env, seed + env)
         return self._observe()
 
-    def send(self, actions: NDArray) -> None:
-        self.actions = actions
-
     def recv(self) -> Step:
         reward, terminated, done = _step(self.grids, self.agents, self.actions)
         obs, final_obs = self._observe(), None
@@ -166,7 +163,7 @@ class GridEnvs(Envs):
             for env in ended:
                 for key, value in self._begin(env).items():
                     obs[key][env] = value
-        return Step(obs, reward, terminated, done, final_obs, {})
+        return Step(obs, reward, terminated, done, final_obs)
 
     def close(self) -> None:
         for world in self.worlds:

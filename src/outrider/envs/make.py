@@ -13,16 +13,14 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 
+from outrider.core import minigrid
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, import_extra, import_object, unknown
-from outrider.core.settings import MINIGRID_CODES
 from outrider.envs.atari import Game, make_atari
 from outrider.envs.maze_file import read_maze
 
 EnvFactory = Callable[..., gymnasium.Env]
 EnvLike = str | os.PathLike | EnvFactory
-
-MINIGRID_PREFIXES = ("MiniGrid-", "BabyAI-")
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,10 @@ class EnvSource:
     @property
     def runs_user_code(self) -> bool:
         return self.factory is not None or (self.maze is None and ":" in self.name)
+
+    @property
+    def names_minigrid(self) -> bool:
+        return self.name.startswith(minigrid.PREFIXES) and not (self.factory or self.maze)
 
     @property
     def game(self) -> Game | None:
@@ -115,18 +117,11 @@ class EnvSource:
         return env
 
 
-def is_minigrid(env: gymnasium.Env) -> bool:
-    return any(kind.__module__.startswith("minigrid.") for kind in type(env.unwrapped).__mro__)
-
-
 def _declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
-    """MiniGrid declares its grids of symbols as pixels. Drawn ones are at least 40 wide."""
-    space = env.observation_space
-    if not (is_minigrid(env) and isinstance(space, spaces.Box) and space.dtype == np.uint8):
+    space: Any = env.observation_space
+    if not (minigrid.is_minigrid(env) and minigrid.could_be_symbols(space)):
         return env
-    if len(space.shape) != 3 or space.shape[2] != 3 or max(space.shape) >= 32:
-        return env
-    symbols = spaces.MultiDiscrete(np.broadcast_to(MINIGRID_CODES, space.shape), np.uint8)
+    symbols = spaces.MultiDiscrete(np.broadcast_to(minigrid.CELL_CODES, space.shape), np.uint8)
     return wrappers.TransformObservation(env, lambda grid: grid, symbols)
 
 
@@ -138,7 +133,7 @@ def _look_up(env_id: str) -> EnvSpec:
             importlib.import_module(module)
         except (ImportError, TypeError) as error:
             raise UsageError(f"Cannot import {module!r} for {env_id}: {error}.") from error
-    elif name.startswith(MINIGRID_PREFIXES):
+    elif name.startswith(minigrid.PREFIXES):
         import_extra("minigrid", "minigrid")
     elif name not in gymnasium.registry:
         importlib.import_module("ale_py")

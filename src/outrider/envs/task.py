@@ -11,10 +11,11 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 from outrider.core.errors import UsageError
+from outrider.core.minigrid import is_minigrid
 from outrider.core.tally import Census
 from outrider.envs.discrete import count_states, finite_core
 from outrider.envs.finite_env import FiniteEnv
-from outrider.envs.make import EnvSource, is_minigrid
+from outrider.envs.make import EnvSource
 from outrider.envs.mdp import FiniteMDP, Picture
 from outrider.envs.toy_text import toy_text_mdp
 

@@ -1,6 +1,7 @@
 """PPO's network: a policy, and a value for each stream of reward."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from outrider.learners.learner import Blueprint, Network
-from outrider.networks.encoder import ACTIVATIONS, MLP, dense
+from outrider.networks.encoder import MLP, dense
 from outrider.networks.inputs import Features, join
+from outrider.networks.kernels import ACTIVATIONS
 
 # How fast the values' scale follows their targets, for each rollout.
 VALUE_SCALE_RATE = 0.05
@@ -25,11 +27,15 @@ class Trunk(nn.Module):
         self.width: int = encoder.width  # type: ignore[assignment]
         self.gru = nn.GRUCell(self.width, self.width) if settings.recurrent else None
 
-    def forward(self, features: Features, memory: Tensor, starts: Tensor) -> Tensor:
-        """[T·B, width] for time-major sequences. `starts` [T, B] marks episodes' first steps."""
+    def forward(self, features: Features, memory: Tensor | None, starts: Tensor | None) -> Tensor:
+        """[T·B, width] for time-major sequences. `starts` [T, B] marks episodes' first steps;
+        without it, the rows are one step within their episodes.
+        """
         encoded = self.activation(self.encoder.forward(features))
         if self.gru is None:
             return encoded
+        if starts is None:
+            return self.gru(encoded, memory)
         states, keeps = [], (~starts).unsqueeze(2).float()
         for step, keep in zip(encoded.unflatten(0, starts.shape), keeps, strict=True):
             memory = self.gru(step, memory * keep)
@@ -80,26 +86,29 @@ class ActorCritic(Network):
         self.register_buffer("value_scale", torch.ones(n_streams))
 
     def forward(
-        self, rows: Tensor, memory: Tensor, starts: Tensor
+        self, rows: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """For each row: the policy's outputs, the unscaled values, and the memory after it."""
         features, width = self.inputs.forward(rows), self.trunk.width
-        hidden = [self.trunk.forward(features, memory[:, :width], starts)]
+        memories = (None, None) if memory is None else (memory[:, :width], memory[:, width:])
+        hidden = [self.trunk.forward(features, memories[0], starts)]
         if self.critic_trunk:
-            hidden.append(self.critic_trunk.forward(features, memory[:, width:], starts))
-        memories = join(hidden) if self.recurrent else hidden[0][:, :0]
-        return self.actor.forward(hidden[0]), self.critic.forward(hidden[-1]), memories
+            hidden.append(self.critic_trunk.forward(features, memories[1], starts))
+        after = join(hidden) if self.recurrent else hidden[0][:, :0]
+        return self.actor.forward(hidden[0]), self.critic.forward(hidden[-1]), after
 
     def act(
-        self, rows: Tensor, memory: Tensor, starts: Tensor, noise: Tensor
-    ) -> tuple[Tensor, Tensor]:
+        self,
+        rows: Tensor,
+        noise: Tensor,
+        memory: Tensor | None = None,
+        starts: Tensor | None = None,
+    ) -> tuple[Tensor, Any]:
         """One step's actions, sampled with the given `noise`, and the memory after it."""
         if self.recurrent:
             outputs, _, memory = self.forward(rows, memory, starts)
         else:
-            outputs = self.actor.forward(
-                self.trunk.forward(self.inputs.forward(rows), memory, starts)
-            )
+            outputs = self.actor.forward(self.trunk.forward(self.inputs.forward(rows), None, None))
         if self.log_std is not None:
             return outputs + self.log_std.exp() * noise, memory
         if len(self.choices) == 1:
@@ -172,9 +181,8 @@ class ActorCritic(Network):
         self, rows: Tensor, memory: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         noise = self.noise((len(rows),), rng) * (not self.greedy)
-        return self.act(rows, memory, rows.new_zeros(1, len(rows), dtype=torch.bool), noise)
+        return self.act(rows, noise, memory)
 
     def appraise(self, rows: Tensor) -> Tensor:
-        starts = rows.new_ones(1, len(rows), dtype=torch.bool)
-        logits, values, _ = self.forward(rows, self.start(len(rows)), starts)
+        logits, values, _ = self.forward(rows, self.start(len(rows)))
         return self.scaled(values)[:, :1] + logits - logits.max(dim=1, keepdim=True).values

@@ -10,7 +10,7 @@ from outrider.bonuses.base import Bonus, Context
 from outrider.bonuses.factory import build_bonus
 from outrider.core.job import Job
 from outrider.core.seeding import Stream, stream_seed
-from outrider.envs.backends import make_envs
+from outrider.envs.backends import IN_LINE, make_envs
 from outrider.envs.vector import Envs
 from outrider.learners import dqn, ppo
 from outrider.learners.collector import Collector
@@ -20,8 +20,6 @@ from outrider.networks.device import choose_device, uses_bfloat16
 from outrider.networks.layout import ObservationLayout
 
 MAX_EVALUATION_ENVS = 32
-# Back ends that step in the caller's thread.
-IN_LINE = ("gymnasium", "grid")
 
 
 def blueprint(

@@ -71,17 +71,22 @@ class Collector(Stateful):
         # (t, environments, rows): few episodes end, so successors are not stored twice.
         self.finals: list[tuple[int, NDArray, NDArray]] = []
         self.device, self.counts = device, tuple(tallies.new_tally(self.num_envs, *table_shape))
+        self.moves = np.zeros((length, self.num_envs * (table_shape != (0, 0)), 3), np.int64)
+        self.uncounted = 0
+        """The last steps, which are added to the tally together when it is next read."""
 
     @property
     def tally(self) -> tallies.Tally:
+        self._count()
         return tallies.Tally(*self.counts)
 
     @property
     def steps(self) -> int:
-        return int(self.tally.totals[0]["steps"])
+        return int(tallies.Tally(*self.counts).totals[0]["steps"]) + self.uncounted * self.num_envs
 
     def reset(self, seed: int) -> None:
         """Start new episodes. Unfinished ones are dropped from the tally and end as truncated."""
+        self._count()
         if self.t and not self.done[self.t - 1].all():
             cut = np.flatnonzero(~self.done[self.t - 1])
             self.finals.append((self.t - 1, cut, self.obs[self.t, cut]))
@@ -93,17 +98,17 @@ class Collector(Stateful):
 
     def collect(self, actor: Actor, count: int) -> None:
         """Take `count` steps in every environment; they must fit in the rollout."""
-        stop, tally = self.t + count, self.tally
-        for group, span in zip(self.groups, self.spans, strict=True):
+        stop, groups = self.t + count, list(zip(self.groups, self.spans, strict=True))
+        for group, span in groups:
             self._act(actor, self.t, group, span)
         for t in range(self.t, stop):
-            for group, span in zip(self.groups, self.spans, strict=True):
+            for group, span in groups:
                 self._store(t, group.recv(), span)
-                moves = group.moves()
+                if self.moves.size:
+                    self.moves[t, span] = group.moves()
                 if t + 1 < stop:
                     self._act(actor, t + 1, group, span)
-            tallies.count_steps(tally, self.reward[t], self.done[t], moves)
-        self.t = stop
+            self.t, self.uncounted = t + 1, self.uncounted + 1
 
     @property
     def steps_left(self) -> int:
@@ -112,6 +117,7 @@ class Collector(Stateful):
 
     def take(self) -> Rollout:
         """The full rollout. Collection starts the next."""
+        self._count()
         observed, starts = torch.from_numpy(self.obs).to(self.device, copy=True), self.starts.copy()
         next_obs = observed[1:].clone()
         if self.finals:
@@ -126,6 +132,11 @@ class Collector(Stateful):
             *transitions, *outcomes, starts, observed[-1], self.difficulty, self.room_numbers
         )
 
+    def _count(self) -> None:
+        rows, self.uncounted = slice(self.t - self.uncounted, self.t), 0
+        tally = tallies.Tally(*self.counts)
+        tallies.count_steps(tally, self.reward[rows], self.done[rows], self.moves[rows])
+
     def _act(self, actor: Actor, t: int, group: Envs, span: slice) -> None:
         self.action[t, span] = rows = actor(t, span, self.obs[t, span])
         group.send(self.actions.to_env(rows))
@@ -138,20 +149,21 @@ class Collector(Stateful):
         self.terminated[t, span], self.done[t, span] = step.terminated, step.done
         self.starts[t + 1, span] = step.done
         if self.difficulty_key:
-            self.difficulty[t, span] = self._read_difficulty(step.info, self.difficulty_key)
+            self.difficulty[t, span] = self._read_difficulty(step, self.difficulty_key)
         if self.counts_rooms:
-            self.room_numbers[t, span] = step.info["room"]
-            self.rooms.visit(span, step.info["room"], step.done)
+            self.room_numbers[t, span] = step.info("room")
+            self.rooms.visit(span, self.room_numbers[t, span], step.done)
         if step.final_obs is not None:
-            ended = span.start + np.flatnonzero(step.done)
+            ended = span.start + step.done.nonzero()[0]
             self.finals.append(
                 (t, ended, self._pack(step.final_obs, self.observations.blank(len(ended))))
             )
 
-    def _read_difficulty(self, info: dict[str, Any], key: str) -> NDArray:
-        if not (np.all(info.get(f"_{key}", False)) and np.isfinite(info[key]).all()):
+    def _read_difficulty(self, step: Step, key: str) -> NDArray:
+        values = np.array(step.info(key), float)  # None becomes NaN
+        if not np.isfinite(values).all():
             raise RunError(f"The environment's info has no finite {key!r} at step {self.steps:,}.")
-        return info[key]
+        return values
 
     def _pack(self, observations: Any, out: NDArray) -> NDArray:
         try:

@@ -16,8 +16,9 @@ from outrider.core.settings import DQNSettings
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.replay import Replay
-from outrider.networks.device import Graphed
-from outrider.networks.encoder import ACTIVATIONS, MLP
+from outrider.networks.encoder import MLP
+from outrider.networks.graphed import Graphed
+from outrider.networks.kernels import ACTIVATIONS
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Modules, seeded
 

@@ -15,35 +15,28 @@ from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.advantages import finished_returns
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
-from outrider.learners.ppo_agent import PPOAgent, Review, Stream
-from outrider.networks.device import Graphed
+from outrider.learners.ppo_agent import PPOAgent, Review, RewardStream
+from outrider.learners.success import shows_a_goal, success_rate
+from outrider.networks.graphed import Graphed
 from outrider.networks.state import Modules, seeded
 
 # The shares of recent episodes that must succeed.
 BARRIER_ENDS, EXPLORING_FIRST_ENDS = 0.1, 0.5
 
 
-def streams(settings: PPOSettings) -> list[list[Stream]]:
+def streams(settings: PPOSettings) -> list[list[RewardStream]]:
     """Each agent's rewards. The first agent explores and the last is evaluated.
 
     A reward of no weight gets no head, so β = 0 gives exactly the run with no bonus.
     """
-    extrinsic = Stream("extrinsic", 1.0, settings.gamma, True)
-    intrinsic = Stream(
+    extrinsic = RewardStream("extrinsic", 1.0, settings.gamma, True)
+    intrinsic = RewardStream(
         "intrinsic", settings.beta, settings.intrinsic_gamma, settings.intrinsic_episodic
     )
     explorer = [extrinsic, intrinsic] if settings.beta else [extrinsic]
     if settings.mode == "decoupled-intrinsic":
         explorer = [intrinsic]
     return [explorer, [extrinsic]] if settings.decoupled else [explorer]
-
-
-def is_exploitable(rewards: NDArray, terminated: NDArray) -> bool:
-    """Whether these steps show anything to aim for: a reward or, where every step costs, an
-    ending or a lower cost. Until then, an exploiter that acted would only waste steps.
-    """
-    every_step_costs = (terminated | (rewards < 0)).all()
-    return bool(rewards.max() > 0 or (every_step_costs and (terminated.any() or np.ptp(rewards))))
 
 
 def make_network(blueprint: Blueprint) -> Network:
@@ -88,22 +81,20 @@ class PPO(Learner):
                 self._learn()
 
     def _act(self, t: int, envs: slice, obs: NDArray) -> NDArray:
-        rows, noise = torch.from_numpy(obs).to(self.device), self.noise[t, envs]
-        starts = self.memory  # unused, unless the policy is recurrent
-        if self.settings.recurrent:
-            starts = torch.from_numpy(self.collector.starts[t : t + 1, envs]).to(self.device)
+        given = torch.from_numpy(obs).to(self.device), self.noise[t, envs]
 
-        def sample(policy: Graphed, memory: Tensor) -> Tensor:
+        def sample(policy: Graphed, memory: Tensor) -> NDArray:
             if not self.settings.recurrent:
-                return policy(rows, memory, starts, noise)[0]
-            actions, memory[envs] = policy(rows, memory[envs], starts, noise)
-            return actions
+                return policy(*given)[0].cpu().numpy()
+            starts = torch.from_numpy(self.collector.starts[t : t + 1, envs]).to(self.device)
+            actions, memory[envs] = policy(*given, memory[envs], starts)
+            return actions.cpu().numpy()
 
         actions = sample(self._sample, self.memory)
         if envs.stop > self.explorer_envs:
             first = max(0, self.explorer_envs - envs.start)
             actions[first:] = sample(self._sample_exploiter, self.exploiter_memory)[first:]
-        return actions.cpu().numpy()
+        return actions
 
     def _learn(self) -> None:
         settings, rollout = self.settings, self.collector.take()
@@ -111,7 +102,8 @@ class PPO(Learner):
         warming_up = self.collector.steps <= settings.warmup
         batch, bonuses = self.admit(rollout, scored=not warming_up)
         earned = self.task_rewards(rollout)
-        self.exploitable |= is_exploitable(earned, rollout.terminated)
+        # Until then, an exploiter that acted would only waste steps.
+        self.exploitable |= shows_a_goal(earned, rollout.terminated)
         success = self._success_rate(earned, rollout.done, rollout.starts[0])
         # A bonus soon teaches a policy to shun the actions that seldom do anything, such as
         # dropping a key, and the first reward may need just those. Later the barrier only costs.
@@ -151,9 +143,8 @@ class PPO(Learner):
         )
 
     def _success_rate(self, rewards: NDArray, done: NDArray, fresh: NDArray) -> float:
-        """The share of the last 100 episodes whose return beat the worst so far."""
         self.returns_so_far[fresh] = 0  # a resumed run may have cut episodes short
         finished = finished_returns(self.returns_so_far, rewards, done).tolist()
         self.returns.extend(finished)
         self.worst_return = min([self.worst_return, *finished])
-        return sum(earned > self.worst_return for earned in self.returns) / RECENT_EPISODES
+        return success_rate(self.returns, self.worst_return)

@@ -13,7 +13,7 @@ from outrider.learners.advantages import vtrace
 from outrider.learners.collector import Rollout
 from outrider.learners.learner import Blueprint
 from outrider.learners.self_imitation import SelfImitation
-from outrider.networks.device import Graphed
+from outrider.networks.graphed import Graphed
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful
 
@@ -21,7 +21,7 @@ from outrider.networks.state import Stateful
 PASS_BYTES = 2**23
 
 
-class Stream(NamedTuple):
+class RewardStream(NamedTuple):
     """A reward with a value head of its own. The extrinsic one comes first."""
 
     name: str
@@ -47,7 +47,9 @@ class Review(NamedTuple):
 class PPOAgent(Stateful):
     unsaved = ("streams",)
 
-    def __init__(self, blueprint: Blueprint, streams: list[Stream], explores: bool, seed: int):
+    def __init__(
+        self, blueprint: Blueprint, streams: list[RewardStream], explores: bool, seed: int
+    ):
         super().__init__()
         settings = self.settings = blueprint.settings
         self.explores = explores
@@ -60,7 +62,9 @@ class PPOAgent(Stateful):
             self.network.parameters(), settings.lr, settings.max_grad_norm, settings.adam_eps
         )
         self.memory = self.network.start(settings.num_envs)
-        self.imitation = SelfImitation(blueprint) if imitates else None
+        self.imitation = (
+            SelfImitation(blueprint, self.network, self.optimiser) if imitates else None
+        )
         self._update = Graphed(self._gradient_step, blueprint.encoder is None)
 
     @torch.no_grad()
@@ -87,8 +91,7 @@ class PPOAgent(Stateful):
         final_values = values[1:].clone()
         t, env = np.nonzero(rollout.done & ~rollout.terminated)
         if len(t):
-            going_on = starts.new_zeros(1, len(t))
-            cut_values = network.forward(rollout.next_obs[t, env], before[t + 1, env], going_on)[1]
+            cut_values = network.forward(rollout.next_obs[t, env], before[t + 1, env])[1]
             final_values[t, env] = network.scaled(cut_values)
         log_probs, _ = network.log_prob_and_entropy(
             outputs[:-num_envs], rollout.action.flatten(0, 1)
@@ -167,33 +170,32 @@ class PPOAgent(Stateful):
         length, num_envs = rollout.done.shape
         span = np.gcd(length, settings.sequence_length) if settings.recurrent else 1
         firsts = np.arange(length * num_envs).reshape(length, num_envs)[::span].ravel()
+        onward = num_envs * np.arange(span)[:, None]
         n_batches = int(np.clip(round(length * num_envs / settings.batch_size), 1, len(firsts)))
         for _ in range(settings.epochs):
             for chosen in np.array_split(self.rng.permutation(firsts), n_batches):
-                index = torch.from_numpy(chosen + num_envs * np.arange(span)[:, None]).to(device)
-                flat = index.view(-1)
-                loss = self._update(
-                    *(column.index_select(0, flat) for column in columns),
-                    review.memories.flatten(0, 1).index_select(0, index[0]),
-                    starts.take(index),
-                    barrier_weight,
-                )
+                index = torch.from_numpy((chosen + onward).ravel()).to(device)
+                batch = [column.index_select(0, index) for column in columns]
+                if settings.recurrent:
+                    batch.append(review.memories.flatten(0, 1)[index[: len(chosen)]])
+                    batch.append(starts.take(index).view(span, -1))
+                loss = self._update(barrier_weight, *batch)
         if self.imitation:
             self.imitation.remember(rollout, rewards["extrinsic"], review)
-            self.imitation.learn(network, self.optimiser, self.rng)
+            self.imitation.learn(self.rng)
         return loss
 
     def _gradient_step(
         self,
+        barrier_weight: Tensor,
         rows: Tensor,
         actions: Tensor,
         old_log_probs: Tensor,
         acted: Tensor,
         advantages: Tensor,
         targets: Tensor,
-        memory: Tensor,
-        starts: Tensor,
-        barrier_weight: Tensor,
+        memory: Tensor | None = None,
+        starts: Tensor | None = None,
     ) -> Tensor:
         settings = self.settings
         outputs, values, _ = self.network.forward(rows, memory, starts)

@@ -1,5 +1,6 @@
 """Self-imitation learning (Oh et al., 2018): replay the actions that did better than expected."""
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,8 @@ from torch import Tensor
 from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.collector import Rollout
 from outrider.learners.learner import Blueprint
+from outrider.learners.success import reached_a_goal
+from outrider.networks.graphed import Graphed
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful
 
@@ -31,11 +34,34 @@ def imitation_loss(
     return (weights * losses).sum() / better.sum().clamp(min=LEAST_DIVISOR), gains
 
 
+def _gradient_step(
+    network: ActorCritic,
+    optimiser: Adam,
+    rows: Tensor,
+    actions: Tensor,
+    memory: Tensor,
+    returns: Tensor,
+    weights: Tensor,
+) -> Tensor:
+    outputs, values, _ = network.forward(rows, memory)
+    loss, gains = imitation_loss(
+        *network.log_prob_and_entropy(outputs, actions),
+        values[:, 0],
+        (returns - network.value_centre[0]) / network.value_scale[0],
+        weights,
+    )
+    optimiser.minimise(loss)
+    return gains
+
+
 class SelfImitation(Stateful):
     """A ring of successful episodes' steps, with their extrinsic returns."""
 
-    def __init__(self, blueprint: Blueprint):
+    def __init__(self, blueprint: Blueprint, network: ActorCritic, optimiser: Adam):
         super().__init__()
+        self.device = blueprint.device
+        step = functools.partial(_gradient_step, network, optimiser)
+        self._update = Graphed(step, blueprint.encoder is None)
         self.settings = blueprint.settings
         # For each environment, pieces of its episode so far: rows, actions, memories, rewards.
         self.unfinished: list[list[tuple[Tensor, ...]]] = [
@@ -61,8 +87,7 @@ class SelfImitation(Stateful):
                     [*(piece[-1] for piece in pieces), rewards[first : last + 1, env]]
                 )
                 ended = rollout.terminated[last, env]
-                # Where every step costs, success is getting the episode to end.
-                if earned.max() > 0 or (ended and earned.max() < 0):
+                if reached_a_goal(earned, ended):
                     pieces.append(tuple(part[first : last + 1, env] for part in steps))
                     self._store(pieces, 0.0 if ended else float(review.final_values[last, env, 0]))
                 pieces.clear()
@@ -94,21 +119,12 @@ class SelfImitation(Stateful):
         self.priorities[slots] = self.priorities.max() or 1.0
         self.written += len(returns)
 
-    def learn(self, network: ActorCritic, optimiser: Adam, rng: np.random.Generator) -> None:
-        size, device = min(self.settings.batch_size, 512), network.value_scale.device
+    def learn(self, rng: np.random.Generator) -> None:
+        size = min(self.settings.batch_size, 512)
         for _ in range(self.settings.sil_updates if self.written else 0):
             cumulative = self.priorities.cumsum()
             slots = cumulative.searchsorted(rng.random(size) * cumulative[-1], side="right")
             weights = (self.priorities[slots] / self.priorities[slots].min()) ** -WEIGHT_EXPONENT
-            rows, actions, memory, returns = (column[slots].to(device) for column in self.columns)
-            outputs, values, _ = network.forward(
-                rows, memory, rows.new_zeros(1, size, dtype=torch.bool)
-            )
-            loss, gains = imitation_loss(
-                *network.log_prob_and_entropy(outputs, actions),
-                values[:, 0],
-                (returns - network.value_centre[0]) / network.value_scale[0],
-                torch.from_numpy(weights).to(values),
-            )
+            batch = [*(column.numpy()[slots] for column in self.columns), weights.astype("f4")]
+            gains = self._update(*(torch.from_numpy(part).to(self.device) for part in batch))
             self.priorities[slots] = gains.cpu().numpy().clip(LEAST_PRIORITY) ** PRIORITY_EXPONENT
-            optimiser.minimise(loss)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from outrider.core.jit import entry
+from outrider.networks.tape import outside_pytorch
 
 
 @functools.lru_cache(maxsize=16)
@@ -22,19 +23,18 @@ def _sum_rows(weight: Tensor, rows: Tensor) -> Tensor:
 
 
 @entry
-def _transpose(rows: NDArray, n_rows: int) -> tuple[NDArray, NDArray]:
-    """For each row in turn, the samples that use it; and where each row's samples start."""
-    ends, samples = np.zeros(n_rows + 1, np.int32), np.empty(rows.size, np.int32)
+def _transpose(rows: NDArray, samples: NDArray, starts: NDArray) -> None:
+    """List the `samples` that use each row in turn, and where each row's list `starts`."""
+    ends = np.zeros(len(starts) + 1, np.int32)
     for row in rows.reshape(-1):
         ends[np.uint32(row) + 1] += 1
     ends = ends.cumsum().astype(np.int32)
-    starts = ends[:-1].copy()
+    starts[:] = ends[:-1]
     for sample in range(len(rows)):
         for index in range(rows.shape[1]):
             row = np.uint32(rows[sample, index])
             samples[np.uint32(ends[row])] = sample
             ends[row] += 1
-    return samples, starts
 
 
 class _SumRows(torch.autograd.Function):
@@ -50,7 +50,10 @@ class _SumRows(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         # The gradient is a sum of rows too, with samples and categories changing places.
-        samples, starts = map(torch.from_numpy, _transpose(*context.arguments))
+        rows, n_rows = context.arguments
+        lists = np.empty(rows.size, np.int32), np.empty(n_rows, np.int32)
+        outside_pytorch(_transpose, rows, *lists)
+        samples, starts = map(torch.from_numpy, lists)
         return torch.embedding_bag(gradient.float().contiguous(), samples, starts)[0], None
 
 

@@ -1,6 +1,5 @@
 """Networks that turn an observation's inputs into features."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -9,19 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from outrider.core.errors import UsageError
 from outrider.networks.codes import CodeLayer
 from outrider.networks.convolutions import Convolutions
 from outrider.networks.inputs import Features, Inputs, join
-
-Activation = Callable[[Tensor], Tensor]
-ACTIVATIONS: dict[str, Activation] = {
-    "relu": torch.relu_,
-    "tanh": torch.tanh_,
-    "leaky_relu": functools.partial(functional.leaky_relu_, negative_slope=0.2),
-}
+from outrider.networks.kernels import ACTIVATIONS, linear_for
 
 
 def dense(n_in: int, n_out: int, gain: float = math.sqrt(2)) -> nn.Linear:
@@ -49,11 +41,11 @@ class MLP(nn.Module):
         ]
         self.layers, self.activation = nn.ModuleList(layers), ACTIVATIONS[activation]
         # For small layers, a module's call and attribute lookups cost as much as its arithmetic.
-        self._weights = [(layer.weight, layer.bias) for layer in layers]
+        self._weights = [(linear_for(layer.weight), layer.weight, layer.bias) for layer in layers]
 
     def forward(self, values: Tensor) -> Tensor:
-        for index, (weight, bias) in enumerate(self._weights):
-            values = functional.linear(self.activation(values) if index else values, weight, bias)
+        for index, (linear, weight, bias) in enumerate(self._weights):
+            values = linear(self.activation(values) if index else values, weight, bias)
         return values
 
 

@@ -16,9 +16,9 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.core import minigrid
 from outrider.core.errors import UsageError
 from outrider.core.jit import entry
-from outrider.core.settings import MINIGRID_CODES
 
 MAX_CATEGORIES = 2**17
 MAX_ROW_BYTES = 2**24
@@ -66,9 +66,8 @@ class Part:
 
 def _box_part(path: tuple[Any, ...], space: spaces.Box, beside_mission: bool) -> Part:
     shape, is_bytes = space.shape, space.dtype == np.uint8
-    symbolic = beside_mission and len(shape) == 3 and max(shape) < 32 and shape[2] == 3
-    if is_bytes and (symbolic or shape == (7, 7, 3)):
-        counts = np.broadcast_to(MINIGRID_CODES, shape).ravel()
+    if minigrid.could_be_symbols(space) and (beside_mission or shape == minigrid.USUAL_VIEW):
+        counts = np.broadcast_to(minigrid.CELL_CODES, shape).ravel()
         return Part(path, space, "codes", BYTE, shape, counts)
     if len(shape) in (3, 4) or (len(shape) == 2 and is_bytes):
         channels_last = len(shape) > 2 and (
@@ -86,10 +85,10 @@ def _parts(
 ) -> Iterator[Part]:
     if isinstance(space, spaces.Dict):
         # MiniGrid's mission is a sentence, which no network here reads.
-        minigrid = {"mission", "image"} <= space.keys()
+        has_mission = minigrid.has_mission(space)
         for key, inner in space.items():
-            if not (minigrid and key == "mission"):
-                yield from _parts(inner, (*path, key), minigrid)
+            if not (has_mission and key == "mission"):
+                yield from _parts(inner, (*path, key), has_mission)
     elif isinstance(space, spaces.Tuple):
         for index, inner in enumerate(space):
             yield from _parts(inner, (*path, index))

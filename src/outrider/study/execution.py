@@ -27,7 +27,7 @@ def execute(job: Job, signals: NDArray) -> Results:
     if job.steps < job.settings.eval_every:
         results.scores["aulc"][:] = float("nan")  # nothing was evaluated on schedule
     results.versions = _versions(
-        tabular, job.source.name.startswith("MiniGrid"), getattr(job.settings, "backend", "")
+        tabular, job.source.names_minigrid, getattr(job.settings, "backend", "")
     )
     return results
 

@@ -20,7 +20,7 @@ import gymnasium
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from outrider.envs.make import MINIGRID_PREFIXES, EnvSource
+from outrider.envs.make import EnvSource
 from outrider.envs.task import layers
 
 # Begins what stands in a record for an argument that JSON cannot hold.
@@ -77,7 +77,7 @@ def _is_library(module: str | None) -> bool:
 
 def _is_library_id(source: EnvSource) -> bool:
     """False for an id that the user gave to a library's class, with arguments of their own."""
-    if source.name.startswith(("outrider/", "ALE/", *MINIGRID_PREFIXES)) or source.game:
+    if source.name.startswith(("outrider/", "ALE/")) or source.names_minigrid or source.game:
         return True
     # The registry does not record who added an id.
     return f'"{source.name}"' in inspect.getsource(gymnasium.envs)

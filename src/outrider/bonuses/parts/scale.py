@@ -19,6 +19,12 @@ def filter_returns(carried: NDArray, bonuses: NDArray, env: NDArray, gamma: floa
     return returns
 
 
+@entry
+def _mean_and_variance(samples: NDArray) -> tuple[float, float]:
+    """NumPy's own take longer than the network does, when a wrapper scores every step."""
+    return samples.mean(), samples.var()
+
+
 class Scale(Stateful):
     """The divisor is 1 for "none", the bonuses' root mean square for "rms", and for "returns"
     the deviation of their discounted sums, as in RND. Bonuses are never centred.
@@ -37,9 +43,10 @@ class Scale(Stateful):
         if self.method == "returns":
             samples = filter_returns(self.carried, samples, env, self.gamma)
         self.count += len(samples)
-        share, shift = len(samples) / self.count, float(samples.mean()) - self.mean
+        mean, variance = _mean_and_variance(samples)
+        share, shift = len(samples) / self.count, mean - self.mean
         self.mean += share * shift
-        self.variance += share * (float(samples.var()) + (1 - share) * shift**2 - self.variance)
+        self.variance += share * (variance + (1 - share) * shift**2 - self.variance)
 
     @property
     def divisor(self) -> float:

@@ -1,0 +1,66 @@
+"""The arithmetic of dense layers. PyTorch leaves it to Intel's MKL, which is slow on AMD's
+processors, so two operations go another way.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from outrider.networks.tape import outside_pytorch
+
+_CPU = torch.cpu.get_capabilities()
+MKL_IGNORES_AVX512 = _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]
+# Smaller products do not repay oneDNN's setting up, and PyTorch sends it no fewer images.
+WIDE_WEIGHTS, MANY_ROWS, IMAGES = 2**15, 256, 16
+
+
+def wide_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A large batch goes through oneDNN, as a 1×1 convolution, in little over half the time."""
+    *lead, n_in = values.shape
+    rows = math.prod(lead)
+    in_float32 = values.is_cpu and not torch.is_autocast_enabled("cpu")
+    if not (MKL_IGNORES_AVX512 and in_float32 and rows >= MANY_ROWS and rows % IMAGES == 0):
+        return functional.linear(values, weight, bias)
+    images, kernel = values.reshape(IMAGES, -1, 1, n_in), weight.view(-1, 1, 1, n_in)
+    result = functional.conv2d(images.movedim(3, 1), kernel.movedim(3, 1), bias)
+    return result.movedim(1, 3).reshape(*lead, -1)
+
+
+def linear_for(weight: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    return wide_linear if weight.numel() >= WIDE_WEIGHTS else functional.linear
+
+
+class _NumpyTanh(torch.autograd.Function):
+    """In a tenth of the time."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        array = values.detach().numpy()
+        outside_pytorch(np.tanh, array, array)
+        context.mark_dirty(values)
+        context.save_for_backward(values)
+        return values
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
+def tanh_(values: Tensor) -> Tensor:
+    if values.is_cpu and values.dtype == torch.float32:
+        return _NumpyTanh.apply(values)
+    return values.tanh_()
+
+
+# Each works in place.
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "tanh": tanh_,
+    "leaky_relu": functools.partial(functional.leaky_relu_, negative_slope=0.2),
+}

@@ -1,0 +1,110 @@
+"""Replaying a recorded function gives just what running it does."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from test_bonus_contract import NAMES, make, rollout
+from test_updates import learner_of
+
+from outrider.networks import kernels
+from outrider.networks.graphed import Graphed
+
+SHORT_PPO = {"learner": "ppo", "mode": "decoupled", "rollout": 16, "batch_size": 50}
+AGENTS = [
+    ("CartPole-v1", {"learner": "dqn", "mode": "decoupled", "warmup": 64}),
+    ("CartPole-v1", SHORT_PPO | {"recurrent": True, "activation": "tanh"}),
+    (
+        "Pendulum-v1",
+        SHORT_PPO | {"barrier": 0.1, "hidden": (256, 256), "batch_size": 256, "rollout": 32},
+    ),
+    ("Taxi-v4", SHORT_PPO | {"barrier": 0.1}),
+    ("ALE/Pong-v5", {"learner": "ppo", "rollout": 32, "num_envs": 1, "batch_size": 8, "epochs": 1}),
+]
+
+
+def weights_after_learning(env, settings, device):
+    built = learner_of(env, bonus="dance", device=device, **settings)
+    built.advance(96)
+    return dict(built.named_parameters())
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("env", "settings"), AGENTS)
+def test_learners_learn_what_they_do_eagerly(monkeypatch, env, settings, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    replayed = weights_after_learning(env, settings, device)
+    monkeypatch.setattr("outrider.networks.graphed.MAX_RECORDINGS", 0)
+    rtol, atol = (0, 0) if device == "cpu" else (1e-3, 1e-4)
+    eager = weights_after_learning(env, settings, device)
+    torch.testing.assert_close(replayed, eager, rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_bonuses_score_as_they_do_eagerly(monkeypatch, name):
+    def scores():
+        bonus = make(name)
+        return [bonus.process(*rollout(seed)) for seed in range(4)]
+
+    replayed = scores()
+    monkeypatch.setattr("outrider.networks.graphed.MAX_RECORDINGS", 0)
+    np.testing.assert_array_equal(replayed, scores())
+
+
+@pytest.mark.parametrize(("size", "runs"), [(3, 1), (2**22, 3)])
+def test_python_runs_once_unless_the_tape_would_be_large(size, runs):
+    calls, total = [], torch.zeros(size)
+
+    def accumulate(values):
+        calls.append(1)
+        sums = torch.zeros(size).add_(values)
+        return total.add_((2 * sums).view(1, -1).t_()[:, 0]) / 4
+
+    graphed = Graphed(accumulate)
+    results = [graphed(torch.full((size,), value))[-1].item() for value in (1.0, 2.0, 3.0)]
+    assert results == [0.5, 1.5, 3] and len(calls) == runs
+
+
+@pytest.mark.parametrize("function", [lambda x: x * x.item(), torch.rand_like, torch.nonzero])
+def test_what_a_replay_would_get_wrong_is_refused(function):
+    with pytest.raises(RuntimeError, match="cannot be replayed"):
+        Graphed(function)(torch.ones(1))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda b: pickle.loads(pickle.dumps(b))])
+def test_a_copy_learns_by_itself(duplicate):
+    original = make("rnd")
+    original.process(*rollout(0))
+    twin = duplicate(original)
+    first, second = ([b.process(*rollout(seed)) for seed in (1, 2, 3)] for b in (twin, original))
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("learner", ["dqn", "ppo"])
+def test_a_finished_learner_is_freed_at_once(learner):
+    gc.disable()
+    try:
+        built = learner_of("CartPole-v1", learner, "rnd", "decoupled", warmup=0)
+        built.advance(64)
+        parts = [weakref.ref(module) for module in built.modules()]
+        del built
+        assert not [part() for part in parts if part() is not None]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("lead", [(256,), (2, 160), (250,)])
+def test_the_other_routes_equal_pytorchs(monkeypatch, lead):
+    monkeypatch.setattr(kernels, "MKL_IGNORES_AVX512", True)
+    torch.manual_seed(0)
+    given = [torch.randn(shape).div(4).requires_grad_() for shape in ((*lead, 24), (40, 24), (40,))]
+    ours = kernels.tanh_(kernels.wide_linear(*given))
+    theirs = torch.nn.functional.linear(*given).tanh()
+    torch.testing.assert_close(ours, theirs)
+    gradients = (torch.autograd.grad(out.square().mean(), given) for out in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-8, rtol=1e-4)
