@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import outrider
 from outrider.envs.backends import fastest_backend, make_envs
 from outrider.envs.make import EnvSource
-from outrider.study.local import available_cores
+from outrider.study.pools.local import available_cores
 
 GAME = "ALE/MontezumaRevenge-v5"
 FEED_FORWARD = {"recurrent": False, "hidden": (256, 448), "last_kernel": 3}

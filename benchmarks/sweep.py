@@ -12,7 +12,7 @@ import outrider
 from outrider.envs import solver
 from outrider.envs.make import EnvSource
 from outrider.envs.task import inspect_task
-from outrider.study.store import Store
+from outrider.study.storage.store import Store
 
 
 def winding(size, rng):

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import numpy as np
 
-from outrider.study.shards import GROUPS
-from outrider.study.store import Store
+from outrider.study.storage.shards import GROUPS
+from outrider.study.storage.store import Store
 
 
 def stored(result_or_folder, bonus=None):

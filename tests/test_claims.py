@@ -1,7 +1,7 @@
 import outrider
 from outrider.report.claims import judge
 from outrider.report.content import gather
-from outrider.study.store import Store
+from outrider.study.storage.store import Store
 
 
 def test_claims_are_judged_by_the_results_and_published_figures_are_shown():

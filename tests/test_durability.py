@@ -19,7 +19,7 @@ from helpers import assert_same_learning, stored
 
 import outrider
 from outrider.core.settings import settable
-from outrider.study.store import Store
+from outrider.study.storage.store import Store
 
 FIXTURES = Path(__file__).parent / "fixtures"
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")

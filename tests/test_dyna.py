@@ -6,7 +6,7 @@ import pytest
 import reference_dyna
 from helpers import assert_same_learning, stored
 
-from outrider.study.store import Store
+from outrider.study.storage.store import Store
 
 AGENTS = [
     ("none", "integrated", {}),

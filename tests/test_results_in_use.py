@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toy_envs import OBSERVATIONS, Counter, Echo
 
 import outrider
-from outrider.study import stored_spaces
+from outrider.study.storage import stored_spaces
 
 pytestmark = pytest.mark.usefixtures("no_report")
 

@@ -11,8 +11,8 @@ from helpers import assert_same_learning
 from toy_envs import Counter
 
 import outrider
-from outrider.study.fingerprint import fingerprint
-from outrider.study.store import Store
+from outrider.study.config.fingerprint import fingerprint
+from outrider.study.storage.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_report")
 MAZE = {"env": "outrider/ShortcutMaze-v0", "learner": "dyna", "preset": "thesis", "steps": 1000}

@@ -20,7 +20,7 @@ from outrider.networks.convolutions import patches
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam
-from outrider.study.resolve import resolve
+from outrider.study.config.resolve import resolve
 
 
 def learner_of(

@@ -20,13 +20,13 @@ from outrider.report.export import export as export_files
 from outrider.report.page import write_page
 from outrider.study import runner
 from outrider.study.builtin import read_study
-from outrider.study.catalogue import is_tabular
-from outrider.study.cluster import Cluster, ClusterPool
-from outrider.study.execution import Pool
-from outrider.study.local import LocalPool, available_cores
+from outrider.study.config.catalogue import is_tabular
 from outrider.study.plan import Plan, make_plan
-from outrider.study.store import MANIFEST, REPORT, SUMMARY, Store, slug
-from outrider.study.summary import summarise, write_csv
+from outrider.study.pools.cluster import Cluster, ClusterPool
+from outrider.study.pools.execution import Pool
+from outrider.study.pools.local import LocalPool, available_cores
+from outrider.study.storage.store import MANIFEST, REPORT, SUMMARY, Store, slug
+from outrider.study.storage.summary import summarise, write_csv
 
 PathLike = str | os.PathLike
 

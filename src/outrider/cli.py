@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import outrider
 from outrider.core.errors import RunError, UsageError
+from outrider.core.garbage import collect_seldom
 
 app = typer.Typer(
     help="Exploration for reinforcement learning: any learner, any bonus, integrated or decoupled.",
@@ -235,6 +236,7 @@ def list_names(
 
 
 def main() -> None:
+    collect_seldom()
     # As `python -m` does, so that module:Id-v0 and module:MyBonus find the user's own files.
     sys.path.append(str(Path.cwd()))
     for stream in (sys.stdout, sys.stderr):

@@ -9,8 +9,8 @@ from outrider.bonuses import BONUSES
 from outrider.core.errors import unknown
 from outrider.core.settings import LEARNERS, settable
 from outrider.envs import RECALL, TASKS
-from outrider.study import catalogue
 from outrider.study.builtin import builtin_studies, read_study
+from outrider.study.config import catalogue
 
 Group = tuple[str, dict[str, str]]
 

@@ -21,8 +21,8 @@ from outrider.core.files import atomic
 from outrider.envs.discrete import finite_core
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.policy import Policy, load
-from outrider.study.fingerprint import OBJECT
-from outrider.study.stored_spaces import describe
+from outrider.study.config.fingerprint import OBJECT
+from outrider.study.storage.stored_spaces import describe
 
 VIDEO_SUFFIXES = (".mp4", ".gif")
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from outrider.core.errors import UsageError, import_object
 from outrider.core.settings import Settings
 from outrider.envs.discrete import state_index
-from outrider.study.catalogue import is_tabular
-from outrider.study.store import Store, StoredRun
-from outrider.study.summary import NAMES, distinguishing, flat_settings
+from outrider.study.config.catalogue import is_tabular
+from outrider.study.storage.store import Store, StoredRun
+from outrider.study.storage.summary import NAMES, distinguishing, flat_settings
 
 
 class Policy:

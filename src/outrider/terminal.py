@@ -14,8 +14,8 @@ from outrider.envs.backends import has_rooms
 from outrider.report import claims, tables, verdicts
 from outrider.report.content import Chapter
 from outrider.study.runner import Work
-from outrider.study.store import REPORT, SUMMARY
-from outrider.study.summary import NAMES, flat_settings, telling_settings
+from outrider.study.storage.store import REPORT, SUMMARY
+from outrider.study.storage.summary import NAMES, flat_settings, telling_settings
 
 # A study with more series than this prints its verdicts, and leaves tables to the report.
 MAX_TABLE_ROWS = 40

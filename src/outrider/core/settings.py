@@ -2,7 +2,7 @@
 
 A field's default here is what a stored run means when its record lacks the field. So a new
 field defaults to the behaviour that came before it, and the defaults that users get, which may
-improve, are chosen in `outrider.study.defaults`.
+improve, are chosen in `outrider.study.config.defaults`.
 """
 
 from typing import Annotated, Literal, get_args

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.report.content import Chapter, Panel, Series
-from outrider.study.presentation import Claim
 from outrider.study.statistics import ALPHA, Estimate, mean_band, mean_interval, welch
+from outrider.study.storage.presentation import Claim
 
 # A score "does not vary" if its means along a sweep lie within this share of the largest.
 FLAT = 0.05

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from outrider.core.results import Results
 from outrider.study.aggregates import steps_to_reach
-from outrider.study.presentation import Listing, Section
 from outrider.study.statistics import Estimate, mean_band, mean_interval
-from outrider.study.store import Store, StoredRun
-from outrider.study.summary import distinguishing, flat_settings
+from outrider.study.storage.presentation import Listing, Section
+from outrider.study.storage.store import Store, StoredRun
+from outrider.study.storage.summary import distinguishing, flat_settings
 
 TIMINGS = ("train_seconds", "step_microseconds")
 

@@ -11,7 +11,7 @@ from outrider.report import figures, tables
 from outrider.report.content import Chapter
 from outrider.report.heatmaps import heatmaps
 from outrider.report.overall import overall
-from outrider.study.summary import write_csv
+from outrider.study.storage.summary import write_csv
 
 SYMBOLS = {
     "±": r"$\pm$",

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from outrider.report.content import Panel
 from outrider.report.heatmaps import Heatmap
 from outrider.report.verdicts import lines
-from outrider.study.presentation import CURVES, MEASURES
+from outrider.study.storage.presentation import CURVES, MEASURES
 
 # Okabe and Ito's palette, which stays distinct under colour blindness. Dashes extend it.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#8C8C8C")

@@ -13,7 +13,7 @@ from outrider.report import claims, figures, tables, verdicts
 from outrider.report.content import Chapter, Panel
 from outrider.report.heatmaps import Heatmap, heatmaps
 from outrider.report.overall import overall
-from outrider.study.presentation import Manifest
+from outrider.study.storage.presentation import Manifest
 
 # Past this size, further panels get their tables only.
 PICTURE_BYTES = 7_000_000

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from outrider.report.content import Panel
-from outrider.study.presentation import MEASURES
+from outrider.study.storage.presentation import MEASURES
 
 USUAL_COLUMNS = [
     "aulc",

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.report.content import Panel, Series
-from outrider.study.presentation import MEASURES
 from outrider.study.statistics import mean_interval, rank
-from outrider.study.summary import distinguishing
+from outrider.study.storage.presentation import MEASURES
+from outrider.study.storage.summary import distinguishing
 
 # Scores are comparable only under the same values of these.
 PROTOCOL = ("gamma", "eval_every", "horizon")

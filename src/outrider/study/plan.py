@@ -12,8 +12,8 @@ from pydantic import Field
 from outrider.core.checks import Checked, check_range, validated
 from outrider.core.errors import UsageError, unknown
 from outrider.core.seeding import MAX_SEED
-from outrider.study.presentation import CURVES, MEASURES, Claim, Presentation, Threshold
-from outrider.study.resolve import Config, Inspected, resolve
+from outrider.study.config.resolve import Config, Inspected, resolve
+from outrider.study.storage.presentation import CURVES, MEASURES, Claim, Presentation, Threshold
 
 MAX_CONFIGS = 10_000
 MAX_RUNS = 1_000_000

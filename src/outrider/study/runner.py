@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from outrider.core.errors import RunError, UsageError
 from outrider.core.job import Job, Stopped
-from outrider.study import defaults
-from outrider.study.catalogue import is_tabular
-from outrider.study.execution import Pool
+from outrider.study.config import defaults
+from outrider.study.config.catalogue import is_tabular
+from outrider.study.config.resolve import Config
 from outrider.study.plan import Plan
-from outrider.study.presentation import Listing, Presentation, Section
-from outrider.study.resolve import Config
-from outrider.study.store import Store, StoredRun
-from outrider.study.summary import flat_settings
+from outrider.study.pools.execution import Pool
+from outrider.study.storage.presentation import Listing, Presentation, Section
+from outrider.study.storage.store import Store, StoredRun
+from outrider.study.storage.summary import flat_settings
 
 # About a second of compiled work: what an interruption can lose, and what one file holds.
 STEPS_PER_JOB = 20_000_000

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Results
-from outrider.study.catalogue import is_tabular
+from outrider.study.config.catalogue import is_tabular
 
 Outcome = Results | BaseException
 # A job's signals fill two cache lines, so that cores do not contend for each other's.

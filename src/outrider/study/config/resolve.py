@@ -1,4 +1,4 @@
-"""From what the user said to a complete, checked configuration."""
+"""Combining the user's choices with a preset and the defaults."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,8 +10,8 @@ from outrider.core.settings import LEARNERS, DeepSettings, Settings, settable
 from outrider.envs.backends import fastest_backend, has_rooms
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.task import Task, inspect_task
-from outrider.study import catalogue, defaults, feasibility, presets
-from outrider.study.fingerprint import env_fingerprint, fingerprint, plain_arguments
+from outrider.study.config import catalogue, defaults, feasibility, presets
+from outrider.study.config.fingerprint import env_fingerprint, fingerprint, plain_arguments
 
 # Each environment's task and fingerprint, which a study finds once.
 Inspected = dict[str, tuple[Task, str | None]]

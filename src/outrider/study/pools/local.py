@@ -14,10 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
+from outrider.core.garbage import collect_seldom
 from outrider.core.job import Job
 from outrider.core.results import Results
-from outrider.study.catalogue import is_tabular
-from outrider.study.execution import SIGNAL_SLOTS, Outcome, Pool, execute
+from outrider.study.config.catalogue import is_tabular
+from outrider.study.pools.execution import SIGNAL_SLOTS, Outcome, Pool, execute
 
 
 def is_compiled(job: Job) -> bool:
@@ -110,6 +111,7 @@ class _Processes:
 def _start_worker(parent: int) -> None:
     import psutil
 
+    collect_seldom()
     # A terminal or a scheduler signals the whole group; the parent asks for an orderly stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

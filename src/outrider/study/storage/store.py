@@ -24,9 +24,9 @@ from outrider.core.files import PARTIAL, atomic, write_text
 from outrider.core.results import Results
 from outrider.core.settings import LEARNERS, Settings
 from outrider.envs.mdp import Picture
-from outrider.study import shards, stored_spaces
-from outrider.study.presentation import FORMAT, Manifest, Section
-from outrider.study.resolve import Config
+from outrider.study.config.resolve import Config
+from outrider.study.storage import shards, stored_spaces
+from outrider.study.storage.presentation import FORMAT, Manifest, Section
 
 MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
 # Shards with fewer seeds than this are merged once their configuration is done.

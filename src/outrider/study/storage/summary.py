@@ -10,7 +10,7 @@ import pandas as pd
 
 from outrider.core.files import atomic
 from outrider.core.settings import Settings
-from outrider.study.store import StoredRun
+from outrider.study.storage.store import StoredRun
 
 NAMES = ("env", "learner", "bonus", "mode")
 SCORES = (

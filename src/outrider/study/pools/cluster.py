@@ -19,7 +19,7 @@ from outrider.core.errors import RunError, UsageError, import_extra
 from outrider.core.files import PARTIAL, atomic
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Results
-from outrider.study.execution import SIGNAL_SLOTS, Outcome, Pool, execute
+from outrider.study.pools.execution import SIGNAL_SLOTS, Outcome, Pool, execute
 
 ATTEMPTS = 4
 REPORT_SECONDS = 1.0

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from outrider.envs.make import EnvSource
 from outrider.envs.task import Task
-from outrider.study.catalogue import TABULAR_BONUSES, factors, is_tabular
+from outrider.study.config.catalogue import TABULAR_BONUSES, factors, is_tabular
 
 # Evaluation episodes stop here where a task has no limit of its own.
 HORIZON = 1000

@@ -10,7 +10,7 @@ from outrider.core.errors import UsageError
 from outrider.envs.backends import check_backend, has_rooms
 from outrider.envs.make import EnvSource
 from outrider.envs.task import Task
-from outrider.study import catalogue, defaults
+from outrider.study.config import catalogue, defaults
 
 
 def check_spaces(learner: str, task: Task) -> None:
