@@ -32,6 +32,23 @@ def test_train_says_what_it_chose_what_was_learned_and_where(cli):
     ]
 
 
+def test_train_leaves_out_settings_that_do_nothing_and_says_so_if_they_were_given():
+    shown = invoke(
+        f"train {MAZE} --learner ppo --mode integrated --steps 64 --set exploit_share=0.5"
+    )
+    assert "exploit_share has no effect in the integrated mode." in shown.output
+    assert "clip=0.2" in shown.output and "exploiter_kl" not in shown.output
+
+
+def test_a_dry_run_gives_labels_and_arguments():
+    Path("mine.toml").write_text(
+        'envs = [{ env = "outrider/DeepSea-v0", label = "Small sea", args = { size = 4 } }]\n'
+        'agents = [{ label = "Mine" }, "novelty"]'
+    )
+    rows = invoke("study mine.toml --dry-run").output.splitlines()[2:4]
+    assert "Small sea: Mine" in rows[0] and all("env.size=4" in row for row in rows)
+
+
 def test_help_list_and_tabular_runs_never_load_pytorch():
     script = (
         "import sys, outrider.cli, outrider.listing;"

@@ -27,11 +27,17 @@ class Constant(outrider.Bonus):
     def reward(self, batch):
         return 1 + 0 * batch.obs[:, 0]
 
+class Doubled(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+gymnasium.register("Wrapped-v0", Lever, additional_wrappers=(Doubled.wrapper_spec(),))
 gymnasium.register("Lever-v0", Lever)
 gymnasium.register("Named-v0", "__main__:Lever")
 agents = [{"bonus": Constant}]
-study = {"envs": [Lever, "Lever-v0", "Named-v0"], "agents": agents, "steps": 64}
-assert list(outrider.run_study(study, workers=2).summary.final_return) == [PAY] * 3
+study = {"envs": [Lever, "Lever-v0", "Named-v0", "__main__:Lever-v0", "Wrapped-v0"]}
+study |= {"agents": agents, "steps": 64}
+assert list(outrider.run_study(study, workers=2).summary.final_return) == [PAY] * 4 + [2 * PAY]
 """
 
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -111,6 +112,17 @@ def test_figures_and_tables_export(folder, file_format, start):
     assert table["AULC mean"][1] == pytest.approx(summary.aulc[-8:].mean())
     latex = Path("paper/1-2-outrider-deepsea-v0-results.tex").read_text()
     assert latex.isascii() and r"\& 50\%\_$\kappa$" in latex and r"$\pm$" in latex
+    assert "outrider/DeepSea-v0" in latex and r"95\% t intervals" in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on the path")
+def test_exported_tables_compile(folder):
+    outrider.make_report(folder, out="page.html", export="paper")
+    tables = [rf"\input{{{path.as_posix()}}}\par" for path in Path("paper").glob("*.tex")]
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    Path("main.tex").write_text("\n".join([start, *tables, r"\end{document}"]))
+    done = subprocess.run(["pdflatex", "-halt-on-error", "main"], capture_output=True, check=False)
+    assert len(tables) == 3 and done.returncode == 0, done.stdout
 
 
 def test_a_measure_that_no_run_has_names_no_leader():

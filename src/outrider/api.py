@@ -108,7 +108,7 @@ def run_study(
     check_range("gpus_per_run", gpus_per_run, 0.01, 1.0)
     if dry_run:
         work = runner.survey(plan, Store(out) if (out / MANIFEST).exists() else None)
-        terminal.show_dry_run(terminal.make_console(quiet), work)
+        terminal.show_dry_run(terminal.make_console(quiet), plan, work)
         return Result(_asked(summarise([item.run for item in work if item.run]), work), out)
     if ray is None:
         return _run(

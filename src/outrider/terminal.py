@@ -13,6 +13,8 @@ from rich.table import Table as RichTable
 from outrider.envs.backends import has_rooms
 from outrider.report import claims, tables, verdicts
 from outrider.report.content import Chapter
+from outrider.study.config.relevance import idle_settings
+from outrider.study.plan import Plan
 from outrider.study.runner import Work
 from outrider.study.storage.store import REPORT, SUMMARY
 from outrider.study.storage.summary import NAMES, flat_settings, telling_settings
@@ -39,27 +41,54 @@ def show_table(console: Console, table: tables.Table, numeric: bool = True) -> N
     console.print(shown)
 
 
-def show_dry_run(console: Console, work: list[Work]) -> None:
+def show_dry_run(console: Console, plan: Plan, work: list[Work]) -> None:
+    members = [member for experiment in plan.experiments for member in experiment.members]
+    named = {member.config.settings.model_dump_json(): member for member in reversed(members)}
     keys, rows = telling_settings([item.config.settings for item in work]), []
     for item in work:
-        flat, done = flat_settings(item.config.settings), len(item.seeds) - len(item.missing)
-        varied = ", ".join(f"{key}={flat[key]}" for key in keys if flat.get(key) is not None)
+        settings, done = item.config.settings, len(item.seeds) - len(item.missing)
+        flat, member = flat_settings(settings), named[settings.model_dump_json()]
+        shown = dict.fromkeys([*(key for key in flat if key.startswith("env.")), *keys])
+        label = ": ".join(filter(None, (member.task_label, member.agent_label)))
+        varied = ", ".join(f"{key}={flat[key]}" for key in shown if flat.get(key) is not None)
         rows.append(
-            [*(flat[name] for name in NAMES), varied, item.config.steps, len(item.seeds), done]
+            [
+                label,
+                *(flat[name] for name in NAMES),
+                varied,
+                item.config.steps,
+                len(item.seeds),
+                done,
+            ]
         )
-    show_table(
-        console,
-        tables.Table("plan", [*NAMES, "settings", "steps", "seeds", "done"], rows),
-        numeric=False,
-    )
+    header = ["label", *NAMES, "settings", "steps", "seeds", "done"]
+    first = 0 if any(label for label, *_ in rows) else 1
+    table = tables.Table("plan", header[first:], [row[first:] for row in rows])
+    show_table(console, table, numeric=False)
     show_plan(console, work)
+
+
+def _show_settings(console: Console, work: Work) -> None:
+    """Those that have an effect. Options that are off, as they usually are, go unsaid too."""
+    settings = work.run.settings if work.run else work.config.settings
+    flat, idle = flat_settings(settings), idle_settings(settings)
+    optional = {
+        name for name, field in type(settings).model_fields.items() if field.default is False
+    }
+    console.print("  ".join(f"{name}={flat.pop(name)}" for name in NAMES), style="bold")
+    in_effect = [
+        f"{name}={value}"
+        for name, value in flat.items()
+        if value is not None and name not in idle and (value or name not in optional)
+    ]
+    console.print(", ".join(in_effect), style="dim")
+    for name in sorted(idle.keys() & work.config.given):
+        console.print(f"{name} has no effect {idle[name]}.")
 
 
 def show_plan(console: Console, work: list[Work]) -> None:
     if len(work) == 1:
-        flat = flat_settings(work[0].run.settings if work[0].run else work[0].config.settings)
-        console.print("  ".join(f"{name}={flat.pop(name)}" for name in NAMES), style="bold")
-        console.print(", ".join(f"{k}={v}" for k, v in flat.items() if v is not None), style="dim")
+        _show_settings(console, work[0])
     runs, missing = sum(len(item.seeds) for item in work), sum(len(item.missing) for item in work)
     steps = sum(len(item.missing) * item.config.steps for item in work)
     console.print(

@@ -1,4 +1,12 @@
-"""What every bonus is: `observe`, `reward` and `update`, and `process`, which chains them."""
+"""What every bonus is: `observe`, `reward` and `update`, and `process`, which chains them.
+
+A bonus defines one step's work. This class runs it over batches of any size, and scales the result:
+
+    A bonus defines    Which is run by
+    observe            admit, once for each real transition
+    reward             admit, and then score whenever replay samples the transition
+    loss               update for one minibatch, and learn for a pass over many
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -199,16 +207,16 @@ class Bonus(Stateful):
     ) -> tuple[Batch, Tensor]:
         """Observe transitions; return them with their memos, and their scaled bonuses."""
         step = number_steps(self.elapsed, env, done)
-        memo = self.take_in(Arrivals(obs, action, next_obs, env, step, difficulty))
+        self.update_inputs(next_obs)
+        memo = self.memo_of(Arrivals(obs, action, next_obs, env, step, difficulty))
         batch = Batch.of(obs, action, next_obs, memo)
         if not scored:
             return batch, torch.zeros(len(env))
         batch = self.prepare(batch)
         return batch, self.first_score(batch, env)
 
-    def take_in(self, arrivals: Arrivals) -> Tensor:
-        self.inputs.update(arrivals.next_obs)
-        return self.memo_of(arrivals)
+    def update_inputs(self, rows: Tensor) -> None:
+        self.inputs.update(rows)
 
     def memo_of(self, arrivals: Arrivals) -> Tensor:
         """`observe`, with its result shaped as [batch, k]."""

@@ -23,10 +23,9 @@ class Combination(Bonus):
         self.term_sizes = [len(term) for term in terms]
         self.frozen_widths = [0] * len(self.members)
 
-    def take_in(self, arrivals: Arrivals) -> Tensor:
+    def update_inputs(self, rows: Tensor) -> None:
         for member in self.members:
-            member.inputs.update(arrivals.next_obs)
-        return self.memo_of(arrivals)
+            member.update_inputs(rows)
 
     def observe(self, arrivals: Arrivals) -> Tensor:
         return torch.cat([member.memo_of(arrivals) for member in self.members], dim=1)

@@ -3,8 +3,9 @@
 import importlib
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from outrider.envs.maze_file import read_maze
 EnvFactory = Callable[..., gymnasium.Env]
 EnvLike = str | os.PathLike | EnvFactory
 
+SCRIPT = "__main__:"
+
 
 @dataclass(frozen=True)
 class EnvSource:
@@ -33,6 +36,8 @@ class EnvSource:
     factory: EnvFactory | None = None
     registered: EnvSpec | None = field(default=None, repr=False, compare=False)
     """The id's entry in this process's registry, which a worker process may lack."""
+    scripted: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The classes that it names in the user's script, since a worker has another `__main__`."""
 
     @classmethod
     def of(cls, env: EnvLike, args: Mapping[str, Any] | None = None) -> "EnvSource":
@@ -48,11 +53,17 @@ class EnvSource:
         path = Path(env)
         if path.is_file() or not isinstance(env, str) or path.suffix.lower() in (".txt", ".maze"):
             return cls(path.name, args, maze=read_maze(path))
-        spec = gymnasium.registry.get(env)
-        if spec and str(spec.entry_point).startswith("__main__:"):
-            # By value, since a worker has another __main__.
-            spec = replace(spec, entry_point=import_object(str(spec.entry_point)))
-        return cls(env, args, registered=spec)
+        spec = gymnasium.registry.get(env.removeprefix(SCRIPT))
+        named = (
+            [spec.entry_point, *(w.entry_point for w in spec.additional_wrappers)] if spec else []
+        )
+        own = [str(name) for name in named if str(name).startswith(SCRIPT)]
+        return cls(
+            env,
+            args,
+            registered=spec,
+            scripted={name.removeprefix(SCRIPT): import_object(name) for name in own},
+        )
 
     @property
     def runs_user_code(self) -> bool:
@@ -85,6 +96,7 @@ class EnvSource:
         if "max_episode_steps" in args:
             check_range("max_episode_steps", args["max_episode_steps"], 1, 10**9)
         args.setdefault("disable_env_checker", True)
+        vars(sys.modules["__main__"]).update(self.scripted)
         try:
             if game := self.game:
                 return make_atari(self.spec, game, args)

@@ -1,7 +1,6 @@
 """A report's figures and tables as files for a paper."""
 
 import re
-import unicodedata
 from pathlib import Path
 
 import pandas as pd
@@ -10,22 +9,9 @@ from outrider.core.files import atomic, write_text
 from outrider.report import figures, tables
 from outrider.report.content import Chapter
 from outrider.report.heatmaps import heatmaps
+from outrider.report.latex import tabular
 from outrider.report.overall import overall
 from outrider.study.storage.summary import write_csv
-
-SYMBOLS = {
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "–": "--",
-    "µ": r"$\mu$",
-    "≤": r"$\le$",
-    "≥": r"$\ge$",
-    "−": "$-$",
-    "·": r"$\cdot$",
-    "<": "$<$",
-    ">": "$>$",
-    "|": "$|$",
-}
 
 
 def export(chapters: list[Chapter], folder: Path, file_format: str) -> None:
@@ -70,19 +56,4 @@ def _write_table(table: tables.Table, folder: Path, stem: str) -> None:
             parts = cell._asdict() if hasattr(cell, "_asdict") else {"": cell}
             records[-1] |= {f"{name} {part}".strip(): value for part, value in parts.items()}
     write_csv(pd.DataFrame(records), folder / f"{stem}-{table.name}.csv")
-
-    text = pd.DataFrame(table.text, columns=table.header)
-    # A bracket or star that begins a row would be read as part of the line break before it.
-    latex = re.sub(
-        r"(?m)^(?=[\[*])",
-        "{}",
-        text.to_latex(index=False, escape=True, column_format="l" + "r" * (len(table.header) - 1)),
-    )
-    write_text(folder / f"{stem}-{table.name}.tex", "".join(map(_in_latex, latex)))
-
-
-def _in_latex(character: str) -> str:
-    name = unicodedata.name(character, "")
-    if name.startswith("GREEK SMALL LETTER ") and len(name.split()) == 4 and character != "ο":
-        return f"$\\{name.split()[-1].lower().replace('lamda', 'lambda')}$"
-    return SYMBOLS.get(character, character)
+    write_text(folder / f"{stem}-{table.name}.tex", tabular(table))

@@ -52,7 +52,9 @@ def overall(chapter: Chapter) -> Overall | None:
         other: estimate(aggregates.probability_of_improvement, best, other) for other in others
     }
     rows: list[list] = [[agent, means[agent], chances.get(agent, "–")] for agent in (best, *others)]
-    table = Table("overall", ["agent", "interquartile mean", f"chance that {best} beats it"], rows)
+    header = ["agent", "interquartile mean", f"chance that {best} beats it"]
+    notes = (f"Across {len(panels)} tasks, each scaled from 0 to 1", "95% bootstrap intervals")
+    table = Table("overall", header, rows, notes)
 
     curves = {}
     for agent in agents:

@@ -21,6 +21,8 @@ class Table(NamedTuple):
     name: str
     header: list[str]
     rows: list[list[Any]]
+    notes: tuple[str, ...] = ()
+    """What a reader needs to know where the table stands alone."""
 
     @property
     def text(self) -> list[list[str]]:
@@ -53,9 +55,8 @@ def results_table(panel: Panel) -> Table:
             columns["published"] = [series.published or "–" for series in panel.series]
         if measure == panel.measure and panel.axis:
             columns["variance"] = [f"{series.scores(measure).var():.3g}" for series in panel.series]
-    return Table(
-        "results", list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
-    )
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return Table("results", list(columns), rows, (panel.task, "Means over seeds ± 95% t intervals"))
 
 
 def settings_table(panel: Panel) -> Table:

@@ -138,9 +138,10 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
         chosen |= {"hidden": (512,), "lr": 2.5e-4, "clip": 0.1}
     if sight(task) == "small views":
         # A view says little about the bonus that is far ahead, so a long reach only adds noise.
-        chosen |= {"hidden": (128, 64), "lr": 2e-3, "beta": 0.01, "intrinsic_gamma": 0.95}
+        chosen |= {"hidden": (128, 64), "lr": 1e-3, "beta": 0.01, "intrinsic_gamma": 0.95}
         if bonus != "none":
-            chosen |= {"sil": True, "barrier": 0.03}
+            # At this rate, a policy that does not imitate its successes can lose them.
+            chosen |= {"sil": True, "barrier": 0.03, "lr": 2e-3}
     if mode != "integrated":
         # An explorer that is never evaluated can afford a large bonus and a vague policy.
         chosen |= {"beta": 0.5, "entropy": 0.15, "exploit_share": 0.5, "explore_first": True}

@@ -25,6 +25,8 @@ class Config:
     task: Task
     fitted: frozenset[str]
     """The settings that were fitted to `steps`. A stored run keeps those it started with."""
+    given: frozenset[str]
+    """The settings that the user chose."""
     user_code: dict[str, Any] = field(default_factory=dict)
 
 
@@ -91,7 +93,13 @@ def resolve(
         k: v for k, v in defaults.schedules(dict(settings), int(steps)).items() if k not in stated
     }
     config = Config(
-        settings.model_copy(update=fitted), int(steps), source, task, frozenset(fitted), user_code
+        settings.model_copy(update=fitted),
+        int(steps),
+        source,
+        task,
+        frozenset(fitted),
+        frozenset(given),
+        user_code,
     )
     if isinstance(config.settings, DeepSettings):
         feasibility.check_deep(config.settings, source, task, config.steps)
