@@ -126,7 +126,7 @@ def test_unsupported_spaces_are_refused_before_training(train, space, learner, m
 
 
 def test_minigrid_and_atari_ids_need_no_wrapper(train):
-    for agent in ({}, {"bonus": "none", "lr": 1e-3}):
+    for agent in ({}, {"bonus": "none"}):
         result = train("MiniGrid-Empty-5x5-v0", steps=30_000, **agent)
         assert outrider.evaluate(result.out, 5)["return"].min() > 0.5
 

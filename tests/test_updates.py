@@ -155,6 +155,31 @@ def test_every_trainable_parameter_moves_and_no_frozen_one(learner):
         assert parameter.requires_grad != torch.equal(parameter, before[name]), name
 
 
+def test_only_a_mean_beyond_its_bounds_overshoots():
+    space = spaces.Box(np.float32([0, 0, 0]), np.float32([10, 10, np.inf]))
+    network = learner_of(type("Levers", (Counter,), {"action_space": space}), "ppo").exploiter
+    means = torch.tensor([[1.0, -0.5, 9.0], [3.0, -2.0, 9.0]])  # the bounds are at −1 and 1
+    assert network.overshoot(means).tolist() == [0, 5]
+
+
+@pytest.mark.parametrize(("overshoot", "returns"), [(0.1, True), (0, False)])
+def test_a_mean_that_has_left_the_bounds_comes_back(overshoot, returns):
+    lever = type("Lever", (Counter,), {"action_space": spaces.Box(-1, 1)})
+    ppo = learner_of(
+        lever, "ppo", "none", rollout=16, overshoot=overshoot, env_args={"rewards": (0, 0, 0)}
+    )
+    ppo.exploiter.actor.output.layers[0].bias.data[:] = 4
+    ppo.advance(16 * 50)
+    assert (reviewed(ppo)[1].distributions[..., 0].max() < 1.5) == returns
+
+
+def test_actions_far_into_the_exploiters_tail_leave_its_weights_finite():
+    ppo = learner_of("Pendulum-v1", "ppo", "scout", "decoupled", rollout=16, exploit_share=0)
+    ppo.exploiter.log_std.data[:] = -5
+    ppo.advance(32)
+    assert all(weight.isfinite().all() for weight in ppo.parameters())
+
+
 def test_rescaling_values_keeps_them():
     network = learner_of(Counter, "ppo").agents[0].network
     torch.nn.init.normal_(next(network.critic.parameters()))

@@ -71,7 +71,7 @@ def show_dry_run(console: Console, plan: Plan, work: list[Work]) -> None:
 def _show_settings(console: Console, work: Work) -> None:
     """Those that have an effect. Options that are off, as they usually are, go unsaid too."""
     settings = work.run.settings if work.run else work.config.settings
-    flat, idle = flat_settings(settings), idle_settings(settings)
+    flat, idle = flat_settings(settings), idle_settings(settings, work.config.task)
     optional = {
         name for name, field in type(settings).model_fields.items() if field.default is False
     }

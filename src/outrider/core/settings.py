@@ -159,6 +159,8 @@ class PPOSettings(DeepSettings):
     """Weight of the entropy bonus."""
     barrier: Weight = 0.0
     """Weight of a log-barrier that keeps every action in use until episodes begin to succeed."""
+    overshoot: Weight = 0.0
+    """Weight of the squared distance by which a Gaussian's mean passes the action's bounds."""
     exploiter_kl: Weight = 0.1
     """Weight of a decoupled exploiter's divergence from the explorer, in place of entropy."""
     exploit_share: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -61,6 +61,7 @@ class ActorCritic(Network):
     """The critic predicts each value in units of `value_scale` around `value_centre`."""
 
     first_choices: Tensor
+    bounded: Tensor
     value_centre: Tensor
     value_scale: Tensor
 
@@ -82,6 +83,7 @@ class ActorCritic(Network):
         self.memory_width = width * self.recurrent * (1 if settings.shared_trunk else 2)
         firsts = torch.tensor([0, *self.choices]).cumsum(dim=0)[:-1]
         self.register_buffer("first_choices", firsts, persistent=False)
+        self.register_buffer("bounded", torch.tensor(actions.bounded).float(), persistent=False)
         self.register_buffer("value_centre", torch.zeros(n_streams))
         self.register_buffer("value_scale", torch.ones(n_streams))
 
@@ -159,6 +161,12 @@ class ActorCritic(Network):
             return (self.log_std + (1 + outputs.square()) / (2 * (2 * self.log_std).exp())).sum(1)
         choices = self.distribution(outputs).split(self.choices, dim=1)
         return -torch.stack([log_probs.mean(dim=1) for log_probs in choices]).sum(dim=0)
+
+    def overshoot(self, means: Tensor) -> Tensor:
+        """The squared distance beyond the bounds. Every sample from far out is clipped to the same
+        action, so no advantage would ever bring a mean back.
+        """
+        return (self.bounded * (means.abs() - 1).relu().square()).sum(dim=1)
 
     def scaled(self, values: Tensor) -> Tensor:
         return values * self.value_scale + self.value_centre

@@ -19,6 +19,9 @@ from outrider.networks.state import Stateful
 
 # The most bytes of observations that one forward pass outside of training takes.
 PASS_BYTES = 2**23
+# Another policy's action can lie so far into a Gaussian's tail that its ratio would overflow, while
+# its ρ is 0.
+MAX_LOG_RATIO = 30.0
 
 
 class RewardStream(NamedTuple):
@@ -202,7 +205,7 @@ class PPOAgent(Stateful):
         log_probs, entropy = self.network.log_prob_and_entropy(outputs, actions)
         # The clip is around this policy's own last weights, whoever acted. Another's acting is
         # corrected for by the ρ in `advantages`.
-        ratio = (log_probs - old_log_probs).exp()
+        ratio = (log_probs - old_log_probs).clamp(max=MAX_LOG_RATIO).exp()
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         surrogate = torch.minimum(ratio * advantages, clipped * advantages)
         value_error = functional.mse_loss(values, targets) * len(self.streams)
@@ -215,6 +218,8 @@ class PPOAgent(Stateful):
             objective = surrogate.sub(
                 self.network.divergence(outputs, acted), alpha=settings.exploiter_kl
             )
+        if settings.overshoot and not self.network.choices:
+            objective = objective.sub(self.network.overshoot(outputs), alpha=settings.overshoot)
         loss = settings.value_weight * value_error - objective.mean()
         self.optimiser.minimise(loss)
         return loss.detach()

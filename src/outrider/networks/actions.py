@@ -21,10 +21,10 @@ class ActionLayout:
         self.shape: tuple[int, ...] = space.shape or ()
         self.width = math.prod(self.shape)
         self.choices: list[int] = []
-        self._bounded = isinstance(space, spaces.Box) and space.is_bounded()
+        self.bounded = np.zeros(self.width, bool)
         self._centre, self._radius = np.zeros(self.width, int), np.ones(self.width, int)
         if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-            bounded = (space.bounded_below & space.bounded_above).ravel()
+            self.bounded = bounded = (space.bounded_below & space.bounded_above).ravel()
             low = np.where(bounded, space.low.ravel(), -1)
             high = np.where(bounded, space.high.ravel(), 1)
             self._centre, self._radius = low / 2 + high / 2, (high / 2 - low / 2).clip(1e-30)
@@ -66,7 +66,7 @@ class ActionLayout:
     def features(self, rows: Tensor) -> Tensor:
         """[batch, n_features] floats for a network: one-hot choices, or the numbers themselves."""
         if not self.choices:
-            return rows.clamp(-1, 1) if self._bounded else rows
+            return rows.clamp(-1, 1) if self.bounded.all() else rows
         hot = [
             torch.zeros(len(rows), count, device=rows.device).scatter_(1, column, 1.0)
             for column, count in zip(rows.split(1, dim=1), self.choices, strict=True)

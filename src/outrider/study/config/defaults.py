@@ -146,7 +146,9 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
         # An explorer that is never evaluated can afford a large bonus and a vague policy.
         chosen |= {"beta": 0.5, "entropy": 0.15, "exploit_share": 0.5, "explore_first": True}
     if isinstance(task.action_space, spaces.Box):
-        chosen["entropy"] = 0.0  # unbounded, it would only grow
+        # A Gaussian's entropy would only grow, and its mean is unsteady on few samples.
+        chosen |= {"entropy": 0.0, "overshoot": 0.1, "rollout": 128}
+        chosen["batch_size"] = max(256, chosen["batch_size"])
     return chosen
 
 

@@ -1,9 +1,12 @@
 """Which settings have no effect, given the others."""
 
+from gymnasium import spaces
+
 from outrider.core.settings import Settings
+from outrider.envs.task import Task
 
 
-def idle_settings(settings: Settings) -> dict[str, str]:
+def idle_settings(settings: Settings, task: Task) -> dict[str, str]:
     """Each one's name, and the circumstance in which it does nothing."""
     values = dict(settings)
     imitates = values.get("sil") or (settings.decoupled and values.get("exploiter_sil"))
@@ -26,6 +29,7 @@ def idle_settings(settings: Settings) -> dict[str, str]:
             "beta normalize intrinsic_gamma intrinsic_episodic untried_novelty",
         ),
         (not values.get("recurrent"), "unless recurrent=true", "sequence_length"),
+        (not isinstance(task.action_space, spaces.Box), "on discrete actions", "overshoot"),
         (not imitates, "without self-imitation", "sil_updates sil_size"),
     ]
     return {
