@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         if math.isnan(self.mean):
             return "–"
-        size = abs(self.mean) or 1.0
+        size = float(np.fmax(abs(self.mean), self.margin)) or 1.0
         decimals = int(np.clip(3 - math.floor(math.log10(size)), 0, 3 if size >= 0.01 else 6))
         mean = f"{self.mean:,.{decimals}f}"
         return mean if math.isnan(self.margin) else f"{mean} ± {self.margin:,.{decimals}f}"

@@ -4,6 +4,7 @@ from gymnasium import spaces
 
 from outrider.core.settings import Settings
 from outrider.envs.task import Task
+from outrider.study.config.defaults import sight
 
 
 def idle_settings(settings: Settings, task: Task) -> dict[str, str]:
@@ -30,6 +31,11 @@ def idle_settings(settings: Settings, task: Task) -> dict[str, str]:
         ),
         (not values.get("recurrent"), "unless recurrent=true", "sequence_length"),
         (not isinstance(task.action_space, spaces.Box), "on discrete actions", "overshoot"),
+        (
+            "last_kernel" in values and sight(task) != "large images",
+            "without large images",
+            "last_kernel",
+        ),
         (not imitates, "without self-imitation", "sil_updates sil_size"),
     ]
     return {
