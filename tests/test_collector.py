@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from toy_envs import OBSERVATIONS, Counter, Echo
 
+from outrider import RunError
 from outrider.envs.backends import make_envs
 from outrider.envs.make import EnvSource
 from outrider.envs.task import inspect_task
@@ -58,6 +59,9 @@ def test_an_environment_may_reuse_its_observation_and_info():
             self.array[0], self.info["depth"] = self.t, self.t
             return self.array
 
+        def reset(self, seed, options):
+            return super().reset(seed=seed)
+
         def step(self, action):
             return (*super().step(action)[:4], self.info)
 
@@ -80,6 +84,16 @@ def test_stepping_in_line_gives_what_gymnasiums_vector_environment_does(name):
         pairs.append((step.obs, obs))
     for pair in pairs:
         np.testing.assert_array_equal(*(layout.pack(obs, (3,)) for obs in pair))
+
+
+def test_copies_with_unlike_spaces_are_refused():
+    sizes = iter([2, 3])
+
+    def make():
+        return type("Varying", (Counter,), {"action_space": spaces.Discrete(next(sizes))})()
+
+    with pytest.raises(RunError, match="different spaces"):
+        make_envs("gymnasium", EnvSource.of(make), 2, 1)
 
 
 def test_episodes_cut_by_a_reset_are_not_tallied():

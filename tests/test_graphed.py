@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from test_bonus_contract import NAMES, make, rollout
-from test_updates import learner_of
+from test_updates import learner_of, reviewed
 
 from outrider.networks import kernels
 from outrider.networks.graphed import Graphed
@@ -48,8 +48,9 @@ def test_learners_learn_what_they_do_eagerly(monkeypatch, env, settings, device)
 @pytest.mark.parametrize("name", NAMES)
 def test_bonuses_score_as_they_do_eagerly(monkeypatch, name):
     def scores():
-        bonus = make(name)
-        return [bonus.process(*rollout(seed)) for seed in range(4)]
+        ppo = learner_of("CartPole-v1", "ppo", name, rollout=8, num_envs=3, epochs=1)
+        ppo.advance(32)
+        return ppo.admit(reviewed(ppo)[0])[1]
 
     replayed = scores()
     monkeypatch.setattr("outrider.networks.graphed.MAX_RECORDINGS", 0)
@@ -83,6 +84,26 @@ def test_a_copy_learns_by_itself(duplicate):
     twin = duplicate(original)
     first, second = ([b.process(*rollout(seed)) for seed in (1, 2, 3)] for b in (twin, original))
     np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("move", [lambda b: b.share_memory(), lambda b: b.double().float()])
+def test_a_users_bonus_goes_on_learning_after_its_weights_move(move):
+    moved, still = make("rnd"), make("rnd")
+    for seed in range(4):
+        np.testing.assert_allclose(*(b.process(*rollout(seed)) for b in (moved, still)), rtol=1e-4)
+        move(moved)
+
+
+@pytest.mark.parametrize(
+    "mode", [lambda: torch.autocast("cpu"), lambda: torch.autograd.set_detect_anomaly(True)]
+)
+def test_nothing_is_recorded_under_a_callers_autocast_or_anomaly_mode(mode):
+    calls = []
+    graphed = Graphed(lambda values: calls.append(values + 1))
+    with mode():
+        graphed(torch.ones(1))
+        graphed(torch.ones(1))
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize("learner", ["dqn", "ppo"])

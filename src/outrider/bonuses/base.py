@@ -42,6 +42,10 @@ class Context:
     scaling: str = "none"
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     bfloat16: bool = False
+    private: bool = False
+    """Whether a learner of Outrider's holds the bonus. Only then are its updates recorded: a user
+    may move its weights or change its learning rate, which a replay would not follow.
+    """
 
 
 class Bonus(Stateful):
@@ -70,7 +74,8 @@ class Bonus(Stateful):
         self.build()
         self.to(context.device)
         self.optimiser = Adam(self.parameters(), getattr(options, "lr", 1e-4))
-        self._descend = Graphed(self._gradient_step, vars(type(self)).get("capturable", False))
+        capturable = vars(type(self)).get("capturable", False)
+        self._descend = Graphed(self._gradient_step, capturable and context.private)
 
     @property
     def device(self) -> torch.device:

@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.wrappers import FilterObservation, TimeLimit
 from numpy.typing import NDArray
 
+from outrider.core.errors import RunError
 from outrider.core.minigrid import has_mission
 from outrider.envs.discrete import MoveRecorder, finite_core
 from outrider.envs.finite_env import FiniteEnv
@@ -33,13 +34,6 @@ def _batch(space: Space, observations: Sequence[Any]) -> Any:
     return np.array(observations)
 
 
-class _Infos(list[dict[str, Any]]):
-    """Most keys are never read, so none is gathered until it is."""
-
-    def get(self, key: str) -> list[Any]:
-        return [info.get(key) for info in self]
-
-
 class InLineEnvs(Envs):
     """Stepped in turn. `SyncVectorEnv` does the same, but takes longer than a small environment."""
 
@@ -47,16 +41,21 @@ class InLineEnvs(Envs):
         """`counted` environments report their `moves`."""
         self.num_envs, self.members = num_envs, [_make(source) for _ in range(num_envs)]
         self.space = self.members[0].observation_space
+        own = [(env.observation_space, env.action_space) for env in self.members]
+        if any(pair != own[0] for pair in own):
+            raise RunError(f"{source.name} has different spaces each time that it is made.")
         self.finite = [core for core in map(finite_core, self.members) if core]
         if counted and not self.finite:
             self.members = [MoveRecorder(env) for env in self.members]
 
     def reset(self, seed: int) -> Any:
-        first = [env.reset(seed=seed + index)[0] for index, env in enumerate(self.members)]
+        first = [
+            env.reset(seed=seed + index, options=None)[0] for index, env in enumerate(self.members)
+        ]
         return _batch(self.space, first)
 
     def recv(self) -> Step:
-        obs, infos, reward = [], _Infos(), np.zeros(self.num_envs)
+        obs, infos, reward = [], [], np.zeros(self.num_envs)
         terminated, done = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         for index, env in enumerate(self.members):
             seen, reward[index], ended, truncated, info = env.step(self.actions[index])
@@ -69,8 +68,12 @@ class InLineEnvs(Envs):
             final_obs = _batch(self.space, [obs[index] for index in finished])
             for index in finished:
                 infos[index] = dict(infos[index])
-                obs[index], _ = self.members[index].reset()
-        return Step(_batch(self.space, obs), reward, terminated, done, final_obs, infos.get)
+                obs[index], _ = self.members[index].reset(seed=None, options=None)
+
+        def read(key: str) -> Any:
+            return [info.get(key) for info in infos]
+
+        return Step(_batch(self.space, obs), reward, terminated, done, final_obs, read)
 
     def close(self) -> None:
         for env in self.members:

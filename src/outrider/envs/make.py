@@ -96,7 +96,7 @@ class EnvSource:
         if "max_episode_steps" in args:
             check_range("max_episode_steps", args["max_episode_steps"], 1, 10**9)
         args.setdefault("disable_env_checker", True)
-        vars(sys.modules["__main__"]).update(self.scripted)
+        vars(sys.modules["__main__"]).update(self.scripted)  # where Gymnasium will look for them
         try:
             if game := self.game:
                 return make_atari(self.spec, game, args)

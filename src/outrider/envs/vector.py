@@ -17,7 +17,7 @@ class Step(NamedTuple):
     final_obs: Any
     """The true last observations of the episodes that ended, in order; None if none did."""
     info: Callable[[str], Any] = lambda key: None
-    """Each environment's value for a key of its info, with None for what is missing."""
+    """Every environment's value for a key of its info. If any lacks it, this is or has a None."""
 
 
 class Envs:

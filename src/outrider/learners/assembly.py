@@ -81,5 +81,6 @@ def _bonus(job: Job, plan: Blueprint) -> Bonus | None:
         settings.normalize,
         plan.device,
         plan.bfloat16,
+        private=True,
     )
     return build_bonus(job.user_code.get("bonus", settings.bonus), context, settings.bonus_options)

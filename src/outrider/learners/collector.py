@@ -71,7 +71,8 @@ class Collector(Stateful):
         # (t, environments, rows): few episodes end, so successors are not stored twice.
         self.finals: list[tuple[int, NDArray, NDArray]] = []
         self.device, self.counts = device, tuple(tallies.new_tally(self.num_envs, *table_shape))
-        self.moves = np.zeros((length, self.num_envs * (table_shape != (0, 0)), 3), np.int64)
+        counted_envs = 0 if table_shape == (0, 0) else self.num_envs
+        self.moves = np.zeros((length, counted_envs, 3), np.int64)
         self.uncounted = 0
         """The last steps, which are added to the tally together when it is next read."""
 

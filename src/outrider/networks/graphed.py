@@ -25,8 +25,9 @@ class _Recording(NamedTuple):
 
 class Graphed:
     """`function` maps tensors to tensors, changes state only in place, draws no random numbers
-    and never reads a tensor's value. It is recorded once for each set of shapes. What it returns
-    is overwritten by the next call.
+    and never reads a tensor's value. It is recorded once for each set of shapes, and from then on
+    the Python numbers that it reads are fixed, and the tensors must not move in memory. What it
+    returns is overwritten by the next call.
     """
 
     def __init__(self, function: Callable[..., Any], enabled: bool = True):
@@ -54,11 +55,7 @@ class Graphed:
                 kept.copy_(argument)
             recording.replay()
             return recording.outputs
-        if (
-            not self.enabled
-            or shapes in self._recordings
-            or len(self._recordings) == MAX_RECORDINGS
-        ):
+        if not self._may_record(shapes, arguments[0].device):
             return self.function(*arguments)
         if not arguments[0].is_cuda:
             return self._tape(shapes, arguments)
@@ -68,6 +65,16 @@ class Graphed:
                 return self._warm_up(arguments)
             self._recordings[shapes] = self._capture(_copies(arguments))
         return self(*arguments)
+
+    def _may_record(self, shapes: Any, device: torch.device) -> bool:
+        if (
+            not self.enabled
+            or shapes in self._recordings
+            or len(self._recordings) >= MAX_RECORDINGS
+        ):
+            return False
+        # A caller's autocast would hand it stale copies of weights, and anomaly mode reads values.
+        return not (torch.is_autocast_enabled(device.type) or torch.is_anomaly_enabled())
 
     def _tape(self, shapes: Any, arguments: tuple[Tensor, ...]) -> Any:
         """Do the work, and record it."""

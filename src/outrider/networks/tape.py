@@ -22,6 +22,7 @@ UNREPEATABLE = {
     torch.Tag.dynamic_output_shape,
     torch.Tag.nondeterministic_seeded,
 }
+# Their results never vary, but a later step may write over them.
 CONSTANTS = {"ones_like", "zeros_like", "new_zeros", "zeros", "scalar_tensor"}
 # IEEE 754 fixes these results, and on few numbers NumPy takes a quarter of PyTorch's time.
 EXACT = {
@@ -30,8 +31,6 @@ EXACT = {
     "mul": np.multiply,
     "div": np.divide,
     "neg": np.negative,
-}
-EXACT |= {
     "eq": np.equal,
     "lt": np.less,
     "le": np.less_equal,
@@ -84,7 +83,7 @@ def outside_pytorch(function: Callable[..., Any], *arrays: Any) -> None:
 
 
 def _step(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Step:
-    """A call that computes `result` again, in the memory that it already has."""
+    """The cheapest call that computes `result` again, in the memory that it already has."""
     name = op.overloadpacket.__name__
     if name in CONSTANTS:
         return functools.partial(result.copy_, result.clone())
