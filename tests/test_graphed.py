@@ -29,7 +29,7 @@ AGENTS = [
 
 def weights_after_learning(env, settings, device):
     built = learner_of(env, bonus="dance", device=device, **settings)
-    built.advance(96)
+    built.advance(128)
     return dict(built.named_parameters())
 
 

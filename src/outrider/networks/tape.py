@@ -67,9 +67,10 @@ class Tape(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if not self.is_whole:
             self.steps.clear()
-        elif op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
-            self.steps.append(_step(op, *map(_aliased, (args, kwargs or {}, result))))
-        elif size := _new_bytes(result, args):  # a view stays true by itself
+            return result
+        writes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
+        size = _new_bytes(result, args)
+        if writes or size:  # anything else makes a view, which stays true by itself
             self.steps.append(_step(op, *map(_aliased, (args, kwargs or {}, result))))
             self.bytes += size
         return result
