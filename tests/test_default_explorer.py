@@ -75,6 +75,15 @@ def test_an_episode_succeeds_if_it_beats_the_worst():
     assert after(*[-200] * 100) == 0
 
 
+@pytest.mark.parametrize(("success", "weight"), [(0, 2), (0.05, 1), (0.11, 0)])
+def test_the_barrier_falls_as_episodes_succeed(success, weight):
+    ppo, weights = learner_of("CartPole-v1", "ppo", "none", rollout=4, barrier=2.0), []
+    ppo._success_rate = lambda *_: success
+    ppo.agents[0]._update = lambda barrier, *_: weights.append(barrier) or barrier
+    ppo.advance(4)
+    assert {barrier.item() for barrier in weights} == {weight}
+
+
 @pytest.mark.parametrize(("env", "ignored"), [("MountainCar-v0", True), ("CartPole-v1", False)])
 def test_the_explorer_ignores_rewards_until_most_episodes_succeed(env, ignored):
     ppo = learner_of(env, "ppo", "scout", "decoupled")
