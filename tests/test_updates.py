@@ -1,5 +1,6 @@
 """The learners' arithmetic, against hand-worked values."""
 
+import copy
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -227,23 +228,23 @@ def test_self_imitation_keeps_successful_episodes_across_rollouts(rewards, store
     ) == stored
 
 
-def test_adam_equals_pytorchs_with_clipping():
-    ours, theirs = (
-        torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last) for _ in range(2)
-    )
-    theirs.load_state_dict(ours.state_dict())
-    adam, reference = (
-        Adam(ours.parameters(), 0.01, 0.5),
-        torch.optim.Adam(theirs.parameters(), 0.01),
-    )
-    for scale in (1.0, 30.0, 0.01, 5.0):
-        images = scale * torch.randn(4, 2, 5, 5)
+@pytest.mark.parametrize("clip", [0.5, 0.0])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_adam_equals_pytorchs(layout, clip):
+    """The first layout takes the compiled kernel, and the second PyTorch's fused one."""
+    torch.manual_seed(0)
+    ours = torch.nn.Conv2d(5, 7, 3).to(memory_format=layout)
+    theirs = copy.deepcopy(ours)
+    adam = Adam(ours.parameters(), 0.01, clip, eps=1e-3)
+    reference = torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-3)
+    for scale in (1.0, 30.0, 0.01, 5.0) * 5:
+        images = scale * torch.randn(4, 5, 5, 5)
         adam.minimise(ours(images).square().mean())
         reference.zero_grad()
         theirs(images).square().mean().backward()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), clip or torch.inf)
         reference.step()
-    torch.testing.assert_close(ours.weight, theirs.weight)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_the_code_layer_equals_a_product_with_one_hot_vectors():

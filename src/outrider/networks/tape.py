@@ -38,6 +38,8 @@ EXACT = {
     "ge": np.greater_equal,
 }
 FEW_NUMBERS = 4096
+# The commonest steps, which are quicker to call by their public names.
+PRODUCTS: dict[str, Any] = {"mm": torch.mm, "addmm": torch.addmm}
 
 
 class Tape(TorchDispatchMode):
@@ -96,6 +98,8 @@ def _step(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Step:
         return functools.partial(exact, *operands, result.numpy())
     if op._schema.is_mutable:
         return functools.partial(op._op, *args, **kwargs)
+    if name in PRODUCTS:
+        return functools.partial(PRODUCTS[name], *args, **kwargs, out=result)
     if writer := _out_variant(op):
         return functools.partial(
             writer._op, *args, **kwargs, **{writer._schema.arguments[-1].name: result}
