@@ -1,11 +1,12 @@
 import json
+import runpy
 from pathlib import Path
 
 import gymnasium
 import numba
 import pandas as pd
 import pytest
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.envs.toy_text import FrozenLakeEnv
 from helpers import assert_same_learning
 from toy_envs import Counter
@@ -137,9 +138,14 @@ def test_an_id_that_the_user_registered_is_told_apart_by_its_arguments(train):
 
 
 EDITS = """
-import dataclasses, types, numpy, torch
+import dataclasses, datetime, types, numpy, pandas, torch
 config = types.ModuleType("config")
 config.PAY = {module}
+SUMMED, SCALE = {comprehension}, {inner}
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    fee: int
 
 @dataclasses.dataclass
 class Options:
@@ -151,6 +157,12 @@ class Options:
 class Env:
     _PRIVATE = {private}
     table = numpy.zeros({shape}), torch.tensor({tensor}), {nesting}
+    prices = pandas.DataFrame({{"c{column}": [{cell}, 2.0], "tags": [[], None]}}, [0, {row}])
+    terms = Slotted({slot}), datetime.date(2000, 1, {date})
+    unseeded = numpy.random.default_rng()
+
+    def step(self):
+        return sum(SUMMED for _ in ({constants}, 2)), lambda r: r * SCALE + {inner_constant}
 
     @property
     def pay(self):
@@ -163,6 +175,8 @@ class Env:
 factory = Options([{field}]).make
 """
 ORIGINAL = dict.fromkeys(["module", "private", "tensor", "getter", "static", "field"], 1)
+ORIGINAL |= dict.fromkeys(["comprehension", "inner", "constants", "inner_constant"], 1)
+ORIGINAL |= dict.fromkeys(["column", "cell", "row", "slot", "date"], 1)
 ORIGINAL |= {"shape": (2, 3), "nesting": [[1], [2, 3]]}
 
 
@@ -175,6 +189,35 @@ def test_any_edit_changes_the_fingerprint(name):
 
     edit = {"shape": (3, 2), "nesting": [[1, 2], [3]]}.get(name, 7)
     assert digest(ORIGINAL) == digest(ORIGINAL) != digest(ORIGINAL | {name: edit})
+
+
+def test_a_file_that_a_function_imports_counts_without_being_run(monkeypatch):
+    def step():
+        import a_missing_extra  # noqa: F401
+        from late_rules import PAY
+
+        return PAY
+
+    def digest(pay):
+        Path("late_rules.py").write_text(f"PAY = {pay}\nraise SystemExit")
+        monkeypatch.syspath_prepend(Path.cwd())
+        return fingerprint(step)
+
+    assert digest(1) == digest(1) != digest(7)
+
+
+def test_lambdas_on_one_line_are_told_apart():
+    first, second = (lambda: Counter(when=1)), (lambda: Counter(when=2))
+    assert fingerprint(first) != fingerprint(second)
+
+
+def test_code_that_was_edited_but_not_reloaded_does_not_pass_for_the_edit():
+    def imported(pay):
+        Path("rules.py").write_text(f"def step():\n    return {pay}\n")
+        return runpy.run_path(str(Path("rules.py").resolve()), run_name="rules")["step"]
+
+    old, new = imported(1), imported(20)
+    assert fingerprint(old) != fingerprint(new) == fingerprint(imported(20))
 
 
 def test_a_compiled_function_has_one_fingerprint_before_and_after_compiling():
@@ -192,6 +235,19 @@ def test_an_id_registered_again_with_other_arguments_is_another_run(train, monke
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
         result = train(spec.id, steps=200, gamma=0.5, out="run")
         assert list(result.summary.final_discounted_return) == [expected]
+
+
+@pytest.mark.parametrize("through", ["function", "wrapper"])
+def test_an_id_is_told_apart_by_what_makes_and_wraps_it(train, monkeypatch, through):
+    def spec(pay):
+        if through == "function":
+            return EnvSpec("Made-v0", lambda: Counter(rewards=(0, 0, pay)))
+        clip = WrapperSpec("ClipReward", "gymnasium.wrappers:ClipReward", {"max_reward": pay})
+        return EnvSpec("Made-v0", Counter, additional_wrappers=(clip,))
+
+    for pay in (0.25, 0.5):
+        monkeypatch.setitem(gymnasium.registry, "Made-v0", spec(pay))
+        assert train("Made-v0", steps=64, out="run").summary.final_return[0] == pay
 
 
 def test_a_new_run_names_what_differs_from_the_stored_one(train, capsys):

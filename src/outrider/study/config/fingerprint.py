@@ -9,34 +9,24 @@ import inspect
 import json
 import logging
 import os
-import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from types import MethodType
 from typing import Any
 
 import gymnasium
 import numpy as np
+import pandas as pd
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from numba.core.dispatcher import Dispatcher
 
 from outrider.envs.make import EnvSource
 from outrider.envs.task import layers
+from outrider.study.config.own_code import function_parts, is_foreign_module, is_library
 
 # Begins what stands in a record for an argument that JSON cannot hold.
 OBJECT = "object:"
-# Code from these packages is identified by the versions that each run records.
-LIBRARIES = {
-    "outrider",
-    "gymnasium",
-    "minigrid",
-    "ale_py",
-    "torch",
-    "numpy",
-    "pydantic",
-    "pydantic_core",
-    "numba",
-}
 
 
 def plain_arguments(source: EnvSource) -> dict[str, Any]:
@@ -59,20 +49,26 @@ def env_fingerprint(source: EnvSource) -> str | None:
     with closing(source.make()) as env:
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
         made = env.unwrapped.spec
-        own_class = not _is_library(type(env.unwrapped).__module__)
+        entry = gymnasium.registry.get(made.id) if made else None
+        own_class = not is_library(type(env.unwrapped).__module__)
         if source.runs_user_code or own_class or not _is_library_id(source):
-            classes = map(type, layers(env))
-            return fingerprint(source.factory, *classes, limits, made and (made.id, made.kwargs))
+            classes, registered = map(type, layers(env)), made and (made.id, made.kwargs)
+            return fingerprint(source.factory, *classes, limits, registered, *_makers(entry))
     return None
+
+
+def _makers(spec: EnvSpec | None) -> Iterator[Any]:
+    """What an id's entry has besides classes: a function that builds them, and its wrappers."""
+    if spec:
+        given = spec.entry_point
+        maker = load_env_creator(given) if isinstance(given, str) else given
+        if not inspect.isclass(maker) and _parts(maker):
+            yield maker
+        yield from (wrapper.kwargs for wrapper in spec.additional_wrappers)
 
 
 def fingerprint(*things: Any) -> str:
     return hashlib.sha256("\0".join(_describe(things, {})).encode()).hexdigest()[:12]
-
-
-def _is_library(module: str | None) -> bool:
-    package = (module or "builtins").partition(".")[0]
-    return package in LIBRARIES or (package != "__main__" and package in sys.stdlib_module_names)
 
 
 def _is_library_id(source: EnvSource) -> bool:
@@ -81,13 +77,6 @@ def _is_library_id(source: EnvSource) -> bool:
         return True
     # The registry does not record who added an id.
     return f'"{source.name}"' in inspect.getsource(gymnasium.envs)
-
-
-def _is_installed(thing: Any) -> bool:
-    module = inspect.getmodule(thing)
-    # A launcher may run the user's script under its own `__main__`.
-    file = "" if module is sys.modules["__main__"] else getattr(module, "__file__", None) or ""
-    return "site-packages" in file or "dist-packages" in file
 
 
 def _describe(thing: Any, seen: dict[int, Any]) -> Iterator[str]:
@@ -114,13 +103,18 @@ def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, staticmethod | classmethod | functools.cached_property | MethodType):
         return [getattr(thing, name, None) for name in ("__func__", "func", "__self__")]
     if inspect.ismodule(thing):
-        return [] if _is_library(thing.__name__) or _is_installed(thing) else _members(thing)
+        return [] if is_foreign_module(thing) else _members(thing)
     if inspect.isclass(thing):
-        return [] if _is_library(thing.__module__) else [*thing.__bases__, *_members(thing)]
+        return [] if is_library(thing.__module__) else [*thing.__bases__, *_members(thing)]
     if inspect.isfunction(thing):
-        return [] if _is_library(thing.__module__) else _function_parts(thing)
+        return [] if is_library(thing.__module__) else function_parts(thing)
     if isinstance(thing, Dispatcher):
         return [thing.py_func]  # what it has compiled so far is no part of the user's code
+    if isinstance(thing, pd.DataFrame):
+        return [*thing.items()]
+    if isinstance(thing, pd.Series):
+        hashable, others = (thing.index, thing.tolist()) if thing.dtype == object else (thing, [])
+        return [pd.util.hash_pandas_object(hashable).to_numpy(), *others]
     if hasattr(thing, "__array__") and hasattr(thing, "tolist"):  # an array or a tensor
         array = np.asarray(thing if isinstance(thing, np.ndarray) else thing.tolist())
         data = (
@@ -131,7 +125,22 @@ def _parts(thing: Any) -> list[Any]:
         return [repr(thing)]
     if isinstance(thing, logging.Logger):
         return []  # it leads to every other logger in the process
-    return [type(thing), *_members(thing)]
+    return [type(thing), *_members(thing), *_hidden_value(thing)]
+
+
+def _hidden_value(thing: Any) -> list[Any]:
+    """What is kept outside `__dict__`: in slots, or in a built-in type such as a date."""
+    if hasattr(thing, "__name__") or hasattr(thing, "__get__"):
+        return []  # code, which its name identifies
+    if slots := [
+        (name, getattr(thing, name, None))
+        for kind in type(thing).__mro__
+        for name, member in vars(kind).items()
+        if "__slots__" in vars(kind) and inspect.ismemberdescriptor(member)
+    ]:
+        return [slot for slot in slots if not slot[0].startswith("__")]
+    # An address differs in every process.
+    return [] if hasattr(thing, "__dict__") or " at 0x" in repr(thing) else [repr(thing)]
 
 
 def _members(thing: Any) -> list[Any]:
@@ -141,16 +150,3 @@ def _members(thing: Any) -> list[Any]:
         for name, value in getattr(thing, "__dict__", {}).items()
         if inspect.isfunction(value) or not (name.startswith("__") or name == "_abc_impl")
     ]
-
-
-def _function_parts(function: Any) -> list[Any]:
-    """Its text and, unless it is an installed package's, the values that it refers to."""
-    code = function.__code__
-    text = code.co_code.hex() + repr([code.co_names, *filter(np.isscalar, code.co_consts)])
-    with suppress(OSError, TypeError):  # typed at a prompt, a function has only its bytecode
-        text = inspect.getsource(function)
-    if _is_installed(function):
-        return [text]
-    outside = inspect.getclosurevars(function)
-    referred = sorted({**outside.globals, **outside.nonlocals}.items())
-    return [text, function.__defaults__, function.__kwdefaults__, *referred]
