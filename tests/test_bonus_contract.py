@@ -210,12 +210,20 @@ class Counting(outrider.Bonus):
 
 
 class Opaque:
-    total = 0
+    __slots__ = ("total",)
+
+    def __init__(self):
+        self.total = 0
 
 
 def impure(self, batch):
     self.counts += 1
     return batch.memo[:, 0]
+
+
+def with_a_network(self):
+    Counting.build(self)
+    self.model = self.network(2)
 
 
 def hidden_state(self, arrivals):
@@ -226,6 +234,8 @@ def hidden_state(self, arrivals):
     ("members", "message"),
     [
         ({"reward": lambda self, batch: batch.memo}, "shape"),
+        ({"reward": outrider.Bonus.reward}, "Faulty must define reward"),
+        ({"build": with_a_network}, "must define loss"),
         ({"reward": impure}, "reward changes the bonus"),
         ({"reward": lambda self, batch: batch.memo[:, 0] - batch.memo.mean()}, "rest of its batch"),
         ({"kept": lambda self, step: 1}, "does not reset"),
@@ -247,6 +257,51 @@ def test_the_checks_catch_each_kind_of_fault(members, message):
     outrider.check_bonus(Counting, VECTOR)
     with pytest.raises(outrider.ConformanceError, match=message):
         outrider.check_bonus(type("Faulty", (Counting,), members), VECTOR)
+
+
+class Mean:
+    def __init__(self, owner):
+        self.owner, self.device, self.count, self.total = owner, owner.device, 0, np.zeros(4)
+
+
+class Homemade(outrider.Bonus):
+    """Keeps an object, steps an optimiser of its own, and answers in NumPy."""
+
+    def build(self):
+        self.means, self.scale_by = {"obs": [Mean(self)]}, torch.nn.Parameter(torch.ones(()))
+        self.own_optimiser = torch.optim.Adam([self.scale_by], 0.1)
+
+    def observe(self, arrivals):
+        (mean,) = self.means["obs"]
+        mean.count += len(arrivals.env)
+        mean.total += arrivals.next_obs.numpy().sum(axis=0)
+
+    def reward(self, batch):
+        (mean,) = self.means["obs"]
+        distance = np.abs(batch.next_obs.numpy() - mean.total / mean.count).sum(axis=1)
+        return distance * self.scale_by.item()
+
+    def update(self, batch):
+        self.scale_by.grad = batch.next_obs.mean()
+        self.own_optimiser.step()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bonuss_own_objects_and_optimisers_are_saved():
+    outrider.check_bonus(Homemade, VECTOR)
+
+
+@pytest.mark.parametrize("late", [lambda self: Opaque(), Mean])
+def test_what_cannot_be_restored_is_named(late):
+    class Lazy(Counting):
+        def build(self):
+            super().build()
+            self.made_later = None
+
+    saved = make(Lazy)
+    saved.made_later = late(saved)
+    with pytest.warns(UserWarning, match="Lazy.made_later could not be restored"):
+        make(Lazy).load_state_dict(saved.state_dict())
 
 
 def test_pixels_that_were_already_scaled_are_refused():

@@ -99,11 +99,14 @@ class Bonus(Stateful):
 
     def reward(self, batch: Batch) -> Tensor:
         """The raw bonus of each transition. It takes any batch, and changes nothing."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define reward(batch).")
 
     def loss(self, batch: Batch) -> Tensor:
         """What `update` minimises. It is called only if the bonus has trainable parameters."""
-        raise NotImplementedError
+        raise NotImplementedError(
+            f"{type(self).__name__} has trainable parameters, so it must define loss(batch). "
+            "Freeze a network with requires_grad_(False)."
+        )
 
     def frozen(self, batch: Batch) -> Tensor:
         """[batch, k] from networks that never train. `reward` and `loss` read it through
@@ -136,8 +139,15 @@ class Bonus(Stateful):
         """`function` of rows or of a batch, a slice at a time."""
         size = self.slice_size
         if len(inputs[0] if isinstance(inputs, Batch) else inputs) <= size:
-            return function(inputs).float()
-        return torch.cat([function(piece).float() for piece in inputs.split(size)])
+            return self._as_floats(function(inputs))
+        return torch.cat([self._as_floats(function(piece)) for piece in inputs.split(size)])
+
+    def _as_floats(self, values: Tensor | NDArray) -> Tensor:
+        return (
+            values.float()
+            if isinstance(values, Tensor)
+            else torch.tensor(values, dtype=torch.float32, device=self.device)
+        )
 
     def process(
         self,

@@ -97,7 +97,7 @@ def _shapes(trial: _Trial) -> str | None:
         for seed in range(2):
             try:
                 bonus.process(*trial.rollout(seed, length, num_envs))
-            except (ValueError, FloatingPointError) as error:
+            except (ValueError, FloatingPointError, NotImplementedError) as error:
                 return f"process failed for T = {length} and N = {num_envs}: {error}"
     return None
 
