@@ -150,6 +150,24 @@ def test_evaluation_callbacks_still_synchronise_vecnormalize():
     assert callback.last_mean_reward == 1
 
 
+@pytest.mark.parametrize("algorithm", ["A2C", "DQN"])
+@pytest.mark.filterwarnings("ignore:Evaluation environment is not wrapped")
+def test_a_callback_that_evaluates_in_the_training_environment_sees_no_bonus(algorithm):
+    sb3 = pytest.importorskip("stable_baselines3")
+    envs = sb3.common.vec_env.DummyVecEnv([Counter])
+    model = getattr(sb3, algorithm)("MlpPolicy", envs, device="cpu")
+    spy = outrider.add_bonus(model, **SPY)
+    callback = sb3.common.callbacks.EvalCallback(envs, eval_freq=3, n_eval_episodes=2, verbose=0)
+    model.learn(20, callback=[callback])
+    assert callback.best_mean_reward == 1
+    assert spy.seen == [(SIX * 4)[:20]]
+
+
+def test_the_bonus_goes_on_the_model_not_its_environment():
+    with pytest.raises(outrider.UsageError, match="takes the model"):
+        outrider.add_bonus(model_of("A2C", None, with_bonus=False)[0].get_env(), "rnd")
+
+
 def test_steps_outside_a_rollout_do_not_shift_its_bonuses():
     model, _ = model_of("A2C", None, n_steps=6)
     model.learn(12)

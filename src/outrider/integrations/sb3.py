@@ -12,8 +12,9 @@ from outrider.core.errors import UsageError, import_extra
 from outrider.integrations.stream import DEFAULT_BETA, BonusStream
 
 if TYPE_CHECKING:
-    from stable_baselines3.common import vec_env
+    from stable_baselines3.common import callbacks, vec_env
 else:
+    callbacks = import_extra("stable_baselines3.common.callbacks", "sb3")
     vec_env = import_extra("stable_baselines3.common.vec_env", "sb3")
 
 MAX_UNSCORED_BYTES = 2**24
@@ -29,6 +30,7 @@ class _Payer:
 
     def __init__(self, venv: Any, stream: BonusStream):
         self.venv, self.stream = venv, stream
+        self.model_steps_next = False
         self._reset, self._step_async, self._step_wait = venv.reset, venv.step_async, venv.step_wait
         venv.reset, venv.step_async, venv.step_wait = self.reset, self.step_async, self.step_wait
 
@@ -37,7 +39,7 @@ class _Payer:
 
     def reset(self) -> Any:
         obs = self._reset()
-        self.stream.start(obs)
+        self._restart(obs)
         return obs
 
     def step_async(self, actions: NDArray) -> None:
@@ -45,29 +47,34 @@ class _Payer:
         self._step_async(actions)
 
     def step_wait(self) -> Any:
-        obs, reward, done, infos = self._unpaid_step()
+        obs, reward, done, infos = self._step_wait()
+        if not self.model_steps_next:
+            self._restart(obs)
+            return obs, reward, done, infos
+        self.model_steps_next = False
+        finals = {int(env): infos[env]["terminal_observation"] for env in np.flatnonzero(done)}
+        self.stream.add(self.actions, obs, done, finals)
+        return obs, self._paid(reward, infos), done, infos
+
+    def _restart(self, obs: Any) -> None:
+        self.stream.start(obs)
+
+    def _paid(self, reward: NDArray, infos: list[dict[str, Any]]) -> NDArray:
         bonus = self.stream.score()[0]
         for info, extrinsic, intrinsic in zip(infos, reward.tolist(), bonus.tolist(), strict=True):
             info["extrinsic_reward"], info["intrinsic_reward"] = extrinsic, intrinsic
-        return obs, reward + bonus, done, infos
-
-    def _unpaid_step(self) -> Any:
-        obs, reward, done, infos = self._step_wait()
-        finals = {int(env): infos[env]["terminal_observation"] for env in np.flatnonzero(done)}
-        self.stream.add(self.actions, obs, done, finals)
-        return obs, reward, done, infos
+        return reward + bonus
 
 
 class _RolloutPayer(_Payer):
-    """While a rollout buffer is filling, its steps are scored together and paid just before its
-    returns are computed, which is several times faster. Any other step is paid at once.
+    """A rollout's steps are scored together and paid just before its returns are computed, which
+    is several times faster.
     """
 
     def __init__(self, venv: Any, stream: BonusStream, buffer: Any):
         super().__init__(venv, stream)
         self.buffer, self.owed = buffer, np.zeros_like(buffer.rewards)
         self.unscored_rows: list[int] = []
-        self.last_row = -1
         step_bytes = venv.num_envs * stream.bonus.context.observations.row_bytes
         self.most_unscored = max(1, MAX_UNSCORED_BYTES // step_bytes)
         self._compute_returns = buffer.compute_returns_and_advantage
@@ -78,19 +85,15 @@ class _RolloutPayer(_Payer):
         del self.buffer.compute_returns_and_advantage
         self._score()
 
-    def reset(self) -> Any:
+    def _restart(self, obs: Any) -> None:
         self._score()
-        return super().reset()
+        super()._restart(obs)
 
-    def step_wait(self) -> Any:
-        filling = not self.buffer.full and self.buffer.pos != self.last_row
-        self.last_row = self.buffer.pos
-        if not filling or len(self.unscored_rows) == self.most_unscored:
-            self._score()
-        if not filling:
-            return super().step_wait()
+    def _paid(self, reward: NDArray, infos: list[dict[str, Any]]) -> NDArray:
         self.unscored_rows.append(self.buffer.pos)
-        return self._unpaid_step()
+        if len(self.unscored_rows) == self.most_unscored:
+            self._score()
+        return reward
 
     def compute_returns(self, *arguments: Any, **keywords: Any) -> None:
         self._score()
@@ -101,6 +104,30 @@ class _RolloutPayer(_Payer):
     def _score(self) -> None:
         if self.unscored_rows:
             self.owed[self.unscored_rows], self.unscored_rows = self.stream.score(), []
+
+
+class _Cue(callbacks.CallbackList):
+    """Runs the user's callbacks, and tells the payer when the next step is the model's own. A
+    callback may evaluate in the same environment, and must see its true rewards.
+    """
+
+    def __init__(self, given: Any, payer: _Payer):
+        if not isinstance(given, list | callbacks.BaseCallback):
+            given = callbacks.ConvertCallback(given)
+        super().__init__(given if isinstance(given, list) else [given])
+        self.payer = payer
+
+    def _on_rollout_start(self) -> None:
+        super()._on_rollout_start()
+        self.payer.model_steps_next = True
+
+    def _on_step(self) -> bool:
+        self.payer.model_steps_next = goes_on = super()._on_step()
+        return goes_on
+
+    def _on_rollout_end(self) -> None:
+        self.payer.model_steps_next = False
+        super()._on_rollout_end()
 
 
 def _carrier(model: Any) -> Any:
@@ -133,6 +160,8 @@ def add_bonus(
 
     Logged episode returns stay extrinsic. Other keywords go to `make_bonus`.
     """
+    if not hasattr(model, "learn"):
+        raise UsageError(f"add_bonus takes the model, such as a PPO, not a {type(model).__name__}.")
     if "learn" in vars(model):
         raise UsageError("The model already has a bonus. Combine bonuses as 'a+b' or 'a*b'.")
     if not isinstance(bonus, Bonus):
@@ -144,9 +173,11 @@ def add_bonus(
     stream = BonusStream(bonus, beta, *spaces, envs.num_envs, limit, options)
     learn, unsaved = model.learn, model._excluded_save_params()
 
-    def learn_with_bonus(*arguments: Any, **keywords: Any) -> Any:
-        with closing(_payer(model, stream)):
-            return learn(*arguments, **keywords)
+    def learn_with_bonus(
+        total_timesteps: int, callback: Any = None, *arguments: Any, **keywords: Any
+    ) -> Any:
+        with closing(_payer(model, stream)) as payer:
+            return learn(total_timesteps, _Cue(callback, payer), *arguments, **keywords)
 
     model.set_env(model.get_env())  # so that learning starts with a reset, which the bonus sees
     model.learn = learn_with_bonus
