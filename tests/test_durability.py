@@ -61,9 +61,12 @@ def test_an_extended_run_equals_an_unbroken_one_to_the_bit(train, agent):
 
 @pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize("learner", ["dqn", "ppo"])
-def test_where_an_environment_cannot_be_saved_episodes_restart_and_the_run_says_so(train, learner):
+def test_where_an_environment_cannot_be_saved_episodes_restart_and_the_run_says_so(
+    train, learner, capsys
+):
     for steps in (1000, 2000):
-        result = train("CartPole-v1", learner, "e3b", steps=steps)
+        result = train("CartPole-v1", learner, "e3b", steps=steps, quiet=False)
+    assert capsys.readouterr().out.count("go on from a checkpoint, and so take fewer: 1.") == 1
     assert list(result.summary.steps) == [2000]
     assert "resumed at step" in stored(result).notes[0]
 

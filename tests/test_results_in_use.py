@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import imageio.v3 as imageio
+import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
@@ -104,6 +105,35 @@ def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(train, fault):
     with pytest.raises(outrider.RunError, match=f"{fault}.* NaN or infinit.* at step 1,100"):
         train(Counter, "ppo", "rnd", steps=2000, **shared)
     assert checkpoint.read_bytes() == good
+
+
+@pytest.mark.parametrize(
+    ("outcome", "message"),
+    [
+        (lambda: ({"x": [0.0]}, np.ones(2), False, False, {}), "one number as the reward"),
+        (lambda: ({"x": [0.0]}, 0.0, False, {}), "must return .observation, reward, terminated"),
+        (lambda: ({"y": [0.0]}, 0.0, False, False, {}), "lacks the key 'x'"),
+        (lambda: 1 / 0, r"division by zero \(in <lambda>, .*test_results_in_use.py, line \d+\)"),
+    ],
+)
+def test_a_fault_in_the_users_step_is_named(train, outcome, message):
+    class Faulty(gymnasium.Env):
+        observation_space, action_space = spaces.Dict(x=spaces.Box(0, 1)), spaces.Discrete(2)
+
+        def reset(self, **_):
+            return {"x": [0.0]}, {}
+
+        def step(self, action):
+            return outcome()
+
+    with pytest.raises(outrider.RunError, match=message):
+        train(Faulty, bonus="none", steps=64)
+
+
+def test_frames_may_be_floats(train, monkeypatch):
+    monkeypatch.setattr("outrider.envs.finite_env.FiniteEnv.render", lambda _: np.ones((4, 4, 3)))
+    outrider.evaluate(train("outrider/Maze-v0", steps=100).out, 1, "film.gif")
+    assert (imageio.imread("film.gif") == 255).all()
 
 
 def test_a_diverged_loss_stops_the_run(train):

@@ -88,6 +88,11 @@ def test_a_mistake_is_caught_before_anything_runs(study, old, new, message):
     assert not Path("runs").exists()
 
 
+def test_a_measure_that_no_task_has_is_refused(study):
+    result = study('measure = "state_coverage"\nenvs = ["CartPole-v1"]')
+    assert result.exit_code == 2 and "states that can be counted" in result.stderr
+
+
 @pytest.mark.parametrize("name", builtin_studies())
 def test_built_in_studies_can_be_copied_out_and_resolve(name):
     Path("copy.toml").write_bytes(CliRunner().invoke(app, ["study", name, "--show"]).stdout_bytes)

@@ -14,6 +14,7 @@ import gymnasium
 import imageio.v2 as imageio
 import numpy as np
 import pandas as pd
+from imageio.core import image_as_uint
 
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
@@ -118,7 +119,7 @@ def _recorder(env: gymnasium.Env, path: Path | None) -> Iterator[Any]:
 
     def film() -> None:
         try:
-            frame = np.asarray(env.render())
+            frame = image_as_uint(np.asarray(env.render()))
         except gymnasium.error.DependencyNotInstalled as error:
             raise UsageError(f"The environment cannot render: {error}") from None
         height, width = frame.shape[:2]

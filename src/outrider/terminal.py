@@ -94,6 +94,8 @@ def show_plan(console: Console, work: list[Work]) -> None:
     console.print(
         f"Runs: {runs:,}, of which {runs - missing:,} are stored. Steps to take: {steps:,}."
     )
+    if begun := sum(len({*i.run.checkpointed()} & {*i.missing}) for i in work if i.run):
+        console.print(f"Runs that go on from a checkpoint, and so take fewer: {begun:,}.")
     if any(
         has_rooms(i.config.source) and not getattr(i.config.settings, "count_rooms", 1)
         for i in work

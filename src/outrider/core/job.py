@@ -10,6 +10,8 @@ from outrider.core.settings import Settings
 
 # Slots of a job's `signals`: an int64 array that the job and its runner both see.
 STEPS_DONE, STOP = 0, 1
+# In each deep seed's folder.
+CHECKPOINT = "checkpoint.pt"
 
 
 class Stopped(Exception):

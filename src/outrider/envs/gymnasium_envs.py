@@ -1,5 +1,6 @@
 """The back ends for any Gymnasium environment: in this process, or each in one of its own."""
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,10 @@ def _make(source: EnvSource) -> gymnasium.Env:
 
 def _batch(space: Space, observations: Sequence[Any]) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _batch(space[key], [one[key] for one in observations]) for key in space}
+        try:
+            return {key: _batch(space[key], [one[key] for one in observations]) for key in space}
+        except KeyError as error:
+            raise RunError(f"The environment's observation lacks the key {error}.") from None
     if isinstance(space, spaces.Tuple):
         return tuple(map(_batch, space, zip(*observations, strict=True)))
     return np.array(observations)
@@ -58,8 +62,16 @@ class InLineEnvs(Envs):
         obs, infos, reward = [], [], np.zeros(self.num_envs)
         terminated, done = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         for index, env in enumerate(self.members):
-            seen, reward[index], ended, truncated, info = env.step(self.actions[index])
-            terminated[index], done[index] = ended, ended or truncated
+            outcome = env.step(self.actions[index])
+            try:
+                seen, reward[index], ended, truncated, info = outcome
+                terminated[index], done[index] = ended, ended or truncated
+            except (TypeError, ValueError):
+                raise RunError(
+                    "The environment's step must return (observation, reward, terminated, "
+                    "truncated, info), with one number as the reward and two booleans, not "
+                    f"{reprlib.repr(outcome)}."
+                ) from None
             obs.append(seen)
             infos.append(info)
         final_obs = None

@@ -51,6 +51,8 @@ class EnvSource:
                 f"environment, not {type(env).__name__}. Each seed needs environments of its own."
             )
         path = Path(env)
+        if path.suffix == ".py":
+            raise UsageError(f"Name an id that the file registers, as in {path.stem}:MyEnv-v0.")
         if path.is_file() or not isinstance(env, str) or path.suffix.lower() in (".txt", ".maze"):
             return cls(path.name, args, maze=read_maze(path))
         spec = gymnasium.registry.get(env.removeprefix(SCRIPT))
@@ -150,5 +152,6 @@ def _look_up(env_id: str) -> EnvSpec:
     elif name not in gymnasium.registry:
         importlib.import_module("ale_py")
     if name not in gymnasium.registry:
-        raise unknown("environment", name, gymnasium.registry)
+        hint = "" if module else f" If your own file registers it, write FILE:{name}, without .py."
+        raise UsageError(f"{unknown('environment', name, gymnasium.registry)}{hint}")
     return gymnasium.registry[name]

@@ -9,14 +9,13 @@ from torch import nn
 
 from outrider.core.errors import RunError
 from outrider.core.files import atomic
-
-FILE = "checkpoint.pt"
+from outrider.core.job import CHECKPOINT
 
 
 def save(folder: Path, run: nn.Module, envs: list[Any]) -> None:
     if not all(parameter.isfinite().all() for parameter in run.parameters()):
         raise RunError("The networks diverged to NaN or infinity. Try a lower lr or beta.")
-    with atomic(folder / FILE) as file:
+    with atomic(folder / CHECKPOINT) as file:
         try:
             torch.save({"run": run.state_dict(), "envs": envs}, file)
         except RuntimeError as error:
@@ -25,7 +24,7 @@ def save(folder: Path, run: nn.Module, envs: list[Any]) -> None:
 
 def load(folder: Path, run: nn.Module) -> list[Any] | None:
     """Restore `run`, and return its environments' saved states. None if there is no checkpoint."""
-    path = folder / FILE
+    path = folder / CHECKPOINT
     if not path.exists():
         return None
     try:

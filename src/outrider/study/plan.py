@@ -157,6 +157,12 @@ def _members(
                 config, seeds, env.label, agent.label, published, entry.thresholds | env.thresholds
             )
         )
+    countable = any(member.config.task.countable for member in members)
+    if entry.measure in ("coverage", "state_coverage") and not countable:
+        raise UsageError(
+            f"The measure {entry.measure!r} needs states that can be counted, as in a maze, and "
+            f"{members[0].config.settings.env} has none. Choose another, such as 'aulc'."
+        )
     return members
 
 

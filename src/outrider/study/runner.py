@@ -25,6 +25,10 @@ from outrider.study.storage.summary import flat_settings
 # About a second of compiled work: what an interruption can lose, and what one file holds.
 STEPS_PER_JOB = 20_000_000
 SEEDS_PER_JOB = 4096
+EDITED = {
+    "env_code": "other code or variables in its environment",
+    "agent_code": "other code or variables in its bonus or encoder",
+}
 
 
 @dataclass
@@ -78,7 +82,7 @@ def _departures(config: Config, store: Store) -> list[str]:
     wanted = flat_settings(config.settings)
     differences = [
         [
-            f"{key}={value}"
+            EDITED.get(key, f"{key}={value}")
             for key, value in flat_settings(run.settings).items()
             if wanted.get(key) != value
         ]
@@ -217,7 +221,7 @@ def _describe_failure(job: Job, error: BaseException) -> str:
     cause = (
         str(error)
         if isinstance(error, RunError | UsageError)
-        else f"{type(error).__name__}: {error}"
+        else " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
     )
     return (
         f"{settings.env}, {settings.learner} + {settings.bonus}, {settings.mode}, {which}: {cause}"

@@ -153,6 +153,10 @@ def _sort_settings(
             raise UsageError(f"The setting {key!r} does not apply: this bonus has no options.")
         elif owners := [other for other in LEARNERS if key in settable(other)]:
             raise UsageError(f"The setting {key!r} is for {' and '.join(owners)}, not {learner}.")
+        elif key == "max_episode_steps":
+            raise UsageError(
+                f"{key!r} is an argument of the environment: see --env-arg (env_args)."
+            )
         else:
             raise unknown("setting", key, settable(learner))
     return own, options

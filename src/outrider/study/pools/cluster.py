@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from outrider.core.errors import RunError, UsageError, import_extra
 from outrider.core.files import PARTIAL, atomic
-from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
+from outrider.core.job import CHECKPOINT, STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Results
 from outrider.study.pools.execution import SIGNAL_SLOTS, Outcome, Pool, execute
 
@@ -83,7 +83,7 @@ class ClusterPool(Pool):
         raise RunError(f"Its worker died {ATTEMPTS} times: {lost}")
 
     def _attempt(self, job: Job, signals: NDArray) -> Results:
-        saved = job.folder.glob(f"seed-{job.seeds[0]}/checkpoint.pt")
+        saved = job.folder.glob(f"seed-{job.seeds[0]}/{CHECKPOINT}")
         files = {path.relative_to(job.folder).as_posix(): path.read_bytes() for path in saved}
         gpus = self.gpus_per_run if job.device == "cuda" else 0
         stream = self.task.options(num_cpus=job.threads, num_gpus=gpus).remote(job, files)

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import platform
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Results
 from outrider.study.config.catalogue import is_tabular
+from outrider.study.config.own_code import is_users
 
 Outcome = Results | BaseException
 # A job's signals fill two cache lines, so that cores do not contend for each other's.
@@ -23,13 +25,26 @@ def execute(job: Job, signals: NDArray) -> Results:
         raise Stopped
     tabular = is_tabular(job.settings.learner)
     engine = importlib.import_module(f"outrider.{'tabular' if tabular else 'learners'}.engine")
-    results = engine.train(job, signals)
+    try:
+        results = engine.train(job, signals)
+    except Exception as error:
+        _note_where(error)
+        raise
     if job.steps < job.settings.eval_every:
         results.scores["aulc"][:] = float("nan")  # nothing was evaluated on schedule
     results.versions = _versions(
         tabular, job.source.names_minigrid, getattr(job.settings, "backend", "")
     )
     return results
+
+
+def _note_where(error: Exception) -> None:
+    """Name the last line of the user's own code that ran, or else the line that failed. A note,
+    unlike a traceback, comes back from another process.
+    """
+    frames = [*traceback.walk_tb(error.__traceback__)]
+    frame, line = next((pair for pair in reversed(frames) if is_users(pair[0])), frames[-1])
+    error.add_note(f"(in {frame.f_code.co_name}, {frame.f_code.co_filename}, line {line})")
 
 
 @functools.cache

@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from outrider.core.errors import UsageError
 from outrider.core.files import PARTIAL, atomic, write_text
+from outrider.core.job import CHECKPOINT
 from outrider.core.results import Results
 from outrider.core.settings import LEARNERS, Settings
 from outrider.envs.mdp import Picture
@@ -66,6 +67,11 @@ class StoredRun:
         """Those of `seeds` that have not yet run for `steps` steps."""
         done = [shard.seeds for shard in self._shards(()).values() if shard.steps >= steps]
         return np.setdiff1d(seeds, np.concatenate(done)) if done else seeds
+
+    def checkpointed(self) -> list[int]:
+        """The seeds that can go on from where they stopped."""
+        names = (path.parent.name for path in self.folder.glob(f"seed-*/{CHECKPOINT}"))
+        return [int(name[5:]) for name in names if name[5:].isdecimal()]
 
     def policy(self, seed: int | None) -> tuple[int, dict[str, NDArray]]:
         """One seed's longest budget and its exploiter there; by default the first seed's."""
