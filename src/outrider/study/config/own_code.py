@@ -1,5 +1,6 @@
 """Which code is the user's own, and what one of their functions depends on."""
 
+import ast
 import dis
 import functools
 import importlib.util
@@ -63,19 +64,21 @@ def _text(function: Any) -> str:
     or it may have been edited since it was imported, or be a line with several lambdas.
     """
     code = function.__code__
-    bytecode = "".join(map(_bytecode, _with_inner(code)))
     with suppress(OSError, TypeError, SyntaxError):
         source, file = inspect.getsource(function), "".join(inspect.findsource(code)[0])
-        is_current = _is_installed(function) or bytecode in _bytecodes_in(file)
+        is_current = _is_installed(function) or _bytecode(code) in _bytecodes_in(file)
         if is_current and not (code.co_name == "<lambda>" and source.count("lambda") > 1):
             return source
-    return bytecode
+    return _bytecode(code)
 
 
 @functools.lru_cache(maxsize=32)
 def _bytecodes_in(file: str) -> set[str]:
-    module = compile(file, "<file>", "exec", dont_inherit=True)
-    return {"".join(map(_bytecode, _with_inner(code))) for code in _with_inner(module)}
+    """Compiled whole, and a statement at a time as in a notebook, which can differ."""
+    module = ast.parse(file)
+    units = [module, *(ast.Module([statement], []) for statement in module.body)]
+    compiled = (compile(unit, "<file>", "exec", dont_inherit=True) for unit in units)
+    return {_bytecode(code) for unit in compiled for code in _with_inner(unit)}
 
 
 def _bytecode(code: CodeType) -> str:
@@ -84,7 +87,8 @@ def _bytecode(code: CodeType) -> str:
         for value in code.co_consts
         if not (value is None or inspect.iscode(value))
     ]
-    return code.co_code.hex() + repr([code.co_names, *constants])
+    inner = map(_bytecode, filter(inspect.iscode, code.co_consts))
+    return "".join([code.co_code.hex(), repr([code.co_names, *constants]), *inner])
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
