@@ -3,10 +3,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import outrider
+from outrider.report.content import gather
+from outrider.report.verdicts import verdict
+from outrider.study.storage.store import Store
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> $\\x$ & 50%_κ"
 STUDY = {
@@ -158,6 +162,37 @@ def test_an_unfinished_study_has_a_report(folder):
     for shard in shards[1:]:
         shard.unlink()
     assert "32 of the planned runs" in outrider.make_report("partial").read_text(encoding="utf-8")
+
+
+def sweep_of_sizes(agents, sizes, **more):
+    study = {"envs": ["outrider/DeepSea-v0"], "agents": agents, "sweep": {"env.size": sizes}}
+    result = outrider.run_study(study | more, steps=2000, seeds=5, quiet=True, out="sizes")
+    return result.report.read_text(encoding="utf-8")
+
+
+def test_agents_that_ran_at_other_values_are_compared_only_where_both_did():
+    sweep_of_sizes([{"label": "A", "learner": "dyna"}], [30, 4], measure="final_return")
+    claim = {"text": "B beats A", "agents": ["B"], "above": ["A"]}
+    twin = {"label": "B", "learner": "dyna", "set": {"epsilon": 0.11}}
+    agents = [twin, {"label": "A", "learner": "dyna"}]
+    page = sweep_of_sizes(agents, [4], measure="final_return", claims=[claim])
+    assert "No ranking: these runs differ in the values of env.size" in page
+    assert "Not settled" in page
+
+
+def test_a_sweep_of_tasks_does_not_excuse_unlike_protocols():
+    agents = [{"label": str(every), "set": {"eval_every": every}} for every in (50, 100)]
+    assert "No ranking: these runs differ in eval_every" in sweep_of_sizes(agents, [4, 6])
+
+
+def test_a_seed_that_found_no_reward_is_ranked_at_its_budget():
+    study = {"envs": ["outrider/Maze-v0"], "agents": ["recency", "novelty"], "seeds": 4}
+    result = outrider.run_study(study | {"measure": "first_reward_step"}, steps=500, quiet=True)
+    (panel,) = gather([Store(result.out)])[0].panels
+    lucky, steady = panel.series
+    lucky.results.scores["first_reward_step"] = np.array([1, 2, np.nan, np.nan])
+    steady.results.scores["first_reward_step"] = np.array([10.0, 11, 12, 13])
+    assert f"{steady.label} leads with" in verdict(panel)
 
 
 def test_a_sweep_of_sizes_gives_each_agent_one_line():

@@ -53,19 +53,23 @@ def _judge(claim: Claim, chapter: Chapter) -> Judgement:
 def _signs(claim: Claim, panel: Panel) -> Iterator[int]:
     """1 for each comparison whose interval supports the claim, -1 for one against, else 0."""
 
-    def samples(agent: str) -> list[NDArray]:
+    def sample(series: Series) -> NDArray:
+        return _sample(series, claim.measure or panel.measure, claim.steps)
+
+    def line(agent: str) -> list[Series]:
         return [
-            _sample(series, claim.measure or panel.measure, claim.steps)
+            series
             for series in panel.series
             if series.agent == agent
-            and (not claim.at or series.settings.get(panel.axis or "") in claim.at)
+            and (not claim.at or panel.position(series) in claim.at or panel.is_baseline(series))
         ]
 
-    for own in map(samples, claim.agents):
-        if not own:
+    for agent in claim.agents:
+        if not (own := [*map(sample, line(agent))]):
             yield 0
         for rival in claim.above:
-            yield from (_sign(welch(*pair)) for pair in zip(own, samples(rival), strict=False))
+            pairs = _pairs(panel, line(agent), line(rival))
+            yield from [_sign(welch(sample(one), sample(other))) for one, other in pairs] or [0]
         for mean, margin in map(mean_interval, own):
             if claim.at_least is not None:
                 yield _sign(Estimate(mean - claim.at_least, margin))
@@ -73,6 +77,17 @@ def _signs(claim: Claim, panel: Panel) -> Iterator[int]:
                 yield _sign(Estimate(claim.at_most - mean, margin))
         if claim.varies is not None and len(own) > 1:
             yield _variation(own) * (1 if claim.varies else -1)
+
+
+def _pairs(panel: Panel, first: list[Series], second: list[Series]) -> list[tuple[Series, Series]]:
+    """Two agents' series that ran under the same swept value."""
+    if panel.axis is None:
+        return list(zip(first, second, strict=False))
+    return [
+        pair
+        for pair in itertools.product(first, second)
+        if panel.position(pair[0]) == panel.position(pair[1]) or any(map(panel.is_baseline, pair))
+    ]
 
 
 def _sign(estimate: Estimate) -> int:

@@ -58,6 +58,17 @@ class Panel:
     """The numeric setting that the experiment sweeps, if there is just one."""
 
     @property
+    def sweeps_tasks(self) -> bool:
+        return _names_the_task(self.axis or "")
+
+    def position(self, series: Series) -> Any:
+        return series.settings.get(self.axis or "")
+
+    def is_baseline(self, series: Series) -> bool:
+        """With no bonus, one run stands for every β."""
+        return self.axis == "beta" and series.settings["bonus"] == "none"
+
+    @property
     def discounts_alike(self) -> bool:
         """Learners choose their own γ, and discounted scores compare only under one."""
         return _one_gamma(self.series)

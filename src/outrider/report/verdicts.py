@@ -24,12 +24,18 @@ COSTS = (
 
 def samples(panel: Panel, measure: str) -> dict[str, NDArray]:
     """Each agent's scores, one for each seed. Along a sweep, a seed's scores are averaged."""
+
+    def scores(series: Series) -> NDArray:
+        # Leaving out the seeds that never found a reward would favour the agent that seldom does.
+        fill = series.results.steps if measure == "first_reward_step" else np.nan
+        return np.where(np.isnan(series.scores(measure)), fill, series.scores(measure))
+
     if panel.axis is None:
-        return {series.label: series.scores(measure) for series in panel.series}
+        return {series.label: scores(series) for series in panel.series}
     averaged = {}
     for agent, line in lines(panel).items():
         seeds = functools.reduce(np.intersect1d, (series.results.seeds for series in line))
-        rows = [series.scores(measure)[np.isin(series.results.seeds, seeds)] for series in line]
+        rows = [scores(series)[np.isin(series.results.seeds, seeds)] for series in line]
         averaged[agent] = np.mean(rows, axis=0)
     return averaged
 
@@ -69,22 +75,36 @@ def mismatches(panel: Panel) -> list[str]:
     """What makes this panel's scores unlike each other."""
     relevant = PROTOCOL if panel.measure in ("aulc", "final_discounted_return") else ("horizon",)
     differing = ["steps"] if len({series.results.steps for series in panel.series}) > 1 else []
-    if panel.axis and panel.axis.startswith("env."):
-        return differing  # the protocol follows the task along the sweep
-    return differing + [n for n in relevant if len({s.settings[n] for s in panel.series}) > 1]
+    if panel.axis and len({tuple(map(panel.position, line)) for line in _swept(panel)}) > 1:
+        differing.append(f"the values of {panel.axis} that they ran at")
+    # Along a sweep of tasks the protocol follows the task, and must agree only at each one.
+    by_task = defaultdict(list)
+    for series in panel.series:
+        by_task[panel.position(series) if panel.sweeps_tasks else None].append(series)
+    return differing + [
+        name
+        for name in relevant
+        if any(len({series.settings[name] for series in alike}) > 1 for alike in by_task.values())
+    ]
+
+
+def _swept(panel: Panel) -> list[list[Series]]:
+    return [line for line in lines(panel).values() if not panel.is_baseline(line[0])]
 
 
 def verdict(panel: Panel) -> str:
-    if panel.axis is None or panel.axis.startswith("env.") or mismatches(panel):
+    if (
+        panel.axis is None
+        or panel.sweeps_tasks
+        or mismatches(panel)
+        or not (swept := _swept(panel))
+    ):
         return _ranking(panel)
-    # Which value suits the agents that ran at every one.
-    complete = max(map(len, lines(panel).values()))
-    swept = [line for line in lines(panel).values() if len(line) == complete]
     means = np.mean(
         [[series.estimate(panel.measure).mean for series in line] for line in swept], axis=0
     )
     best = np.flatnonzero(means == (means.min() if less_is_better(panel) else means.max()))
-    if complete == 1 or len(best) != 1:
+    if len(means) == 1 or len(best) != 1:
         return _ranking(panel)
     value = swept[0][best[0]].settings[panel.axis]
     return (
@@ -95,11 +115,13 @@ def verdict(panel: Panel) -> str:
 def _ranking(panel: Panel) -> str:
     scores = samples(panel, panel.measure)
     names, measure = list(scores), MEASURES.get(panel.measure, panel.measure)
+    if panel.measure == "first_reward_step":
+        measure += " (the budget, if none)"
     if panel.axis:
         measure += f" averaged over {panel.axis.removeprefix('env.')}"
     ranking = rank(list(merits(panel).values()))
     best = names[ranking.order[0]]
-    if np.isnan(scores[best]).all():
+    if all(np.isnan(series.scores(panel.measure)).all() for series in panel.series):
         return f"No ranking: no run has a value for {measure}."
     standing = f"{measure} of {mean_interval(scores[best])}"
     if len(names) == 1:
