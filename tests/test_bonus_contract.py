@@ -261,15 +261,17 @@ def test_the_checks_catch_each_kind_of_fault(members, message):
 
 class Mean:
     def __init__(self, owner):
-        self.owner, self.device, self.count, self.total = owner, owner.device, 0, np.zeros(4)
+        self.owner, self.options, self.itself = owner, owner.options, self
+        self.count, self.total = 0, np.zeros(4)
+        self.gain = torch.ones((), requires_grad=True)
+        self.optimiser = torch.optim.Adam([self.gain], 0.1)
 
 
 class Homemade(outrider.Bonus):
-    """Keeps an object, steps an optimiser of its own, and answers in NumPy."""
+    """Keeps an object that has an optimiser of its own, and answers in NumPy."""
 
     def build(self):
-        self.means, self.scale_by = {"obs": [Mean(self)]}, torch.nn.Parameter(torch.ones(()))
-        self.own_optimiser = torch.optim.Adam([self.scale_by], 0.1)
+        self.means, self.unregistered = {"obs": [Mean(self)]}, [torch.nn.Linear(4, 1)]
 
     def observe(self, arrivals):
         (mean,) = self.means["obs"]
@@ -279,11 +281,12 @@ class Homemade(outrider.Bonus):
     def reward(self, batch):
         (mean,) = self.means["obs"]
         distance = np.abs(batch.next_obs.numpy() - mean.total / mean.count).sum(axis=1)
-        return distance * self.scale_by.item()
+        return distance * mean.gain.item() + self.unregistered[0].bias.item()
 
-    def update(self, batch):
-        self.scale_by.grad = batch.next_obs.mean()
-        self.own_optimiser.step()
+    def learn(self, batch):
+        (mean,) = self.means["obs"]
+        mean.gain.grad = batch.next_obs.mean()
+        mean.optimiser.step()
 
 
 @pytest.mark.filterwarnings("error")

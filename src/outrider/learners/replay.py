@@ -148,7 +148,10 @@ class Replay(Stateful):
         used = [
             torch.from_numpy(ring[:n]) for ring, n in zip(self.rings, self.written, strict=True)
         ]
-        rest = {name: freeze(getattr(self, name)[: self.end]) for name in ("transitions", "memos")}
+        rest = {
+            name: freeze(getattr(self, name)[: self.end], set())
+            for name in ("transitions", "memos")
+        }
         return {"rest": super().get_extra_state() | rest, "rings": used}
 
     def set_extra_state(self, state: dict) -> None:
