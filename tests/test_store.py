@@ -138,14 +138,23 @@ def test_an_id_that_the_user_registered_is_told_apart_by_its_arguments(train):
 
 
 EDITS = """
-import dataclasses, datetime, types, numpy, pandas, torch
+import dataclasses, datetime, time, types, numpy, pandas, torch
 config = types.ModuleType("config")
 config.PAY = {module}
 SUMMED, SCALE = {comprehension}, {inner}
 
-@dataclasses.dataclass(slots=True)
+started = time.perf_counter()
+
+@dataclasses.dataclass(slots=True, eq=False)
 class Slotted:
     fee: int
+    doors: set = None
+
+def ring(last):
+    rooms = [Slotted(fee) for fee in [*range(10, 1500), last]]
+    for index, room in enumerate(rooms):
+        room.doors = {{rooms[index - 1], rooms[index - 2]}}
+    return rooms[0]
 
 @dataclasses.dataclass
 class Options:
@@ -159,9 +168,11 @@ class Env:
     table = numpy.zeros({shape}), torch.tensor({tensor}), {nesting}
     prices = pandas.DataFrame({{"c{column}": [{cell}, 2.0], "tags": [[], None]}}, [0, {row}])
     terms = Slotted({slot}), datetime.date(2000, 1, {date})
-    unseeded = numpy.random.default_rng()
+    generators = numpy.random.default_rng(), numpy.random.default_rng({seed})
+    rooms = ring({room})
 
     def step(self):
+        self.started = True
         return sum(SUMMED for _ in ({constants}, 2)), lambda r: r * SCALE + {inner_constant}
 
     @property
@@ -176,7 +187,7 @@ factory = Options([{field}]).make
 """
 ORIGINAL = dict.fromkeys(["module", "private", "tensor", "getter", "static", "field"], 1)
 ORIGINAL |= dict.fromkeys(["comprehension", "inner", "constants", "inner_constant"], 1)
-ORIGINAL |= dict.fromkeys(["column", "cell", "row", "slot", "date"], 1)
+ORIGINAL |= dict.fromkeys(["column", "cell", "row", "slot", "date", "seed", "room"], 1)
 ORIGINAL |= {"shape": (2, 3), "nesting": [[1], [2, 3]]}
 
 
@@ -194,12 +205,14 @@ def test_any_edit_changes_the_fingerprint(name):
 def test_a_file_that_a_function_imports_counts_without_being_run(monkeypatch):
     def step():
         import a_missing_extra  # noqa: F401
-        from late_rules import PAY
+        from late import rules
 
-        return PAY
+        return rules.PAY
 
     def digest(pay):
-        Path("late_rules.py").write_text(f"PAY = {pay}\nraise SystemExit")
+        Path("late").mkdir(exist_ok=True)
+        Path("late/rules.py").write_text("from .pay import PAY\nraise SystemExit")
+        Path("late/pay.py").write_text(f"from . import rules\nPAY = {pay}")
         monkeypatch.syspath_prepend(Path.cwd())
         return fingerprint(step)
 

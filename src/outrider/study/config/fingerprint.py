@@ -12,7 +12,7 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
-from types import MethodType
+from types import MappingProxyType, MethodType
 from typing import Any
 
 import gymnasium
@@ -27,6 +27,7 @@ from outrider.study.config.own_code import function_parts, is_foreign_module, is
 
 # Begins what stands in a record for an argument that JSON cannot hold.
 OBJECT = "object:"
+PLAIN = bool | int | float | str | bytes | range | os.PathLike | enum.Enum | None
 
 
 def plain_arguments(source: EnvSource) -> dict[str, Any]:
@@ -62,13 +63,13 @@ def _makers(spec: EnvSpec | None) -> Iterator[Any]:
     if spec:
         given = spec.entry_point
         maker = load_env_creator(given) if isinstance(given, str) else given
-        if not inspect.isclass(maker) and _parts(maker):
+        if not inspect.isclass(maker):
             yield maker
         yield from (wrapper.kwargs for wrapper in spec.additional_wrappers)
 
 
 def fingerprint(*things: Any) -> str:
-    return hashlib.sha256("\0".join(_describe(things, {})).encode()).hexdigest()[:12]
+    return hashlib.sha256("\0".join(_describe(things)).encode()).hexdigest()[:12]
 
 
 def _is_library_id(source: EnvSource) -> bool:
@@ -79,23 +80,42 @@ def _is_library_id(source: EnvSource) -> bool:
     return f'"{source.name}"' in inspect.getsource(gymnasium.envs)
 
 
-def _describe(thing: Any, seen: dict[int, Any]) -> Iterator[str]:
-    """`seen` holds on to what has been described, so that no id is used twice."""
-    if isinstance(thing, bool | int | float | str | bytes | range | os.PathLike | enum.Enum | None):
-        yield repr(thing)
-    elif isinstance(thing, set | frozenset):
-        yield from sorted(fingerprint(item) for item in thing)
-    elif id(thing) not in seen or isinstance(thing, tuple):
-        seen[id(thing)] = thing
-        parts = _parts(thing)
-        yield f"{getattr(thing, '__qualname__', type(thing).__name__)}/{len(parts)}"
-        for part in parts:
-            yield from _describe(part, seen)
+def _describe(things: Any) -> Iterator[str]:
+    # `seen` holds on to what has been described, so that no id is used twice.
+    waiting, seen = [things], {}
+    while waiting:
+        thing = waiting.pop()
+        if isinstance(thing, PLAIN):
+            yield repr(thing)
+        elif id(thing) not in seen or isinstance(thing, tuple):
+            seen[id(thing)] = thing
+            parts = (
+                sorted(thing, key=_outline) if isinstance(thing, set | frozenset) else _parts(thing)
+            )
+            yield f"{_name(thing)}/{len(parts)}"
+            waiting += reversed(parts)
+
+
+def _name(thing: Any) -> str:
+    return getattr(thing, "__qualname__", type(thing).__name__)
+
+
+def _outline(thing: Any, depth: int = 5) -> str:
+    """Enough to put a set's members in an order that is the same in every process."""
+    if isinstance(thing, PLAIN):
+        return repr(thing)
+    if depth == 0 or callable(thing):
+        return _name(thing)
+    if isinstance(thing, set | frozenset):
+        return repr(sorted(_outline(member, depth - 1) for member in thing))
+    return " ".join(_outline(part, depth - 1) for part in _parts(thing))
 
 
 def _parts(thing: Any) -> list[Any]:
-    if isinstance(thing, dict | list | tuple | deque):
-        return list(thing.items() if isinstance(thing, dict) else thing)
+    if isinstance(thing, dict | MappingProxyType):
+        return [*thing.items()]
+    if isinstance(thing, list | tuple | deque):
+        return [*thing]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, property):
@@ -121,6 +141,10 @@ def _parts(thing: Any) -> list[Any]:
             array.tolist() if array.dtype.hasobject else hashlib.sha256(array.tobytes()).hexdigest()
         )
         return [array.shape, array.dtype.str, data]
+    if isinstance(thing, np.random.Generator):
+        # Its seed, unless that is the 128 bits that it drew for want of one.
+        seed = getattr(thing.bit_generator.seed_seq, "entropy", None)
+        return [] if isinstance(seed, int) and seed >= 2**64 else [seed]
     if isinstance(thing, gymnasium.Space):
         return [repr(thing)]
     if isinstance(thing, logging.Logger):
@@ -148,5 +172,6 @@ def _members(thing: Any) -> list[Any]:
     return [
         (name, value)
         for name, value in getattr(thing, "__dict__", {}).items()
-        if inspect.isfunction(value) or not (name.startswith("__") or name == "_abc_impl")
+        if (inspect.isfunction(value) or not name.startswith("__"))
+        and name not in ("_abc_impl", "__hash__")  # attrs writes another `__hash__` in each process
     ]

@@ -5,9 +5,11 @@ import dis
 import functools
 import importlib.util
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -37,8 +39,8 @@ def _is_installed(thing: Any) -> bool:
     return module is not sys.modules["__main__"] and _in_site(getattr(module, "__file__", None))
 
 
-def is_foreign_module(thing: Any) -> bool:
-    return inspect.ismodule(thing) and (is_library(thing.__name__) or _is_installed(thing))
+def is_foreign_module(module: Any) -> bool:
+    return is_library(module.__name__) or _is_installed(module)
 
 
 def is_users(frame: FrameType) -> bool:
@@ -53,10 +55,16 @@ def function_parts(function: Any) -> list[Any]:
     """Its text and, unless it is an installed package's, the values that it refers to."""
     if _is_installed(function):
         return [_text(function)]
-    outside = inspect.getclosurevars(function)
-    referred = sorted({**_inner_globals(function), **outside.globals, **outside.nonlocals}.items())
-    defaults = function.__defaults__, function.__kwdefaults__
-    return [_text(function), *defaults, *referred, *_imported_files(function)]
+    referred = sorted({**_globals(function), **inspect.getclosurevars(function).nonlocals}.items())
+    imported: dict[str, bytes] = {}
+    _read_imports(function.__code__, function.__globals__.get("__package__"), imported)
+    return [
+        _text(function),
+        function.__defaults__,
+        function.__kwdefaults__,
+        *referred,
+        *imported.values(),
+    ]
 
 
 def _text(function: Any) -> str:
@@ -98,39 +106,48 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
         yield from _with_inner(inner)
 
 
-def _inner_globals(function: Any) -> dict[str, Any]:
-    """What inner code reads, since `getclosurevars` does not look there."""
-    _, *inner = _with_inner(function.__code__)
+def _globals(function: Any) -> dict[str, Any]:
+    """`getclosurevars` would miss those of inner code, and take attributes' names for globals'."""
     names = {
         step.argval
-        for code in inner
+        for code in _with_inner(function.__code__)
         for step in dis.get_instructions(code)
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     }
-    found = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-    return {name: value for name, value in found.items() if not is_foreign_module(value)}
+    return {name: function.__globals__[name] for name in names & function.__globals__.keys()}
 
 
-def _imported_files(function: Any) -> Iterator[bytes]:
-    """The user's own files that it imports as it runs."""
-    for code in _with_inner(function.__code__):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        # An import is preceded by its number of leading dots, and then its list of names.
-        for dots, step in zip(steps, steps[2:], strict=False):
-            if step.opname == "IMPORT_NAME":
-                name, package = (
-                    "." * dots.argval + step.argval,
-                    function.__globals__.get("__package__"),
-                )
-                with suppress(ImportError, ValueError):  # it may be optional, and missing
-                    if file := _own_file(importlib.util.resolve_name(name, package)):
-                        yield Path(file).read_bytes()
+def _read_imports(code: CodeType, package: str | None, files: dict[str, bytes]) -> None:
+    """Add the user's own files that this code imports, and those that they do. None is run."""
+    for module in _imports(code, package):
+        for path, its_package in _own_files(module):
+            if path not in files:
+                files[path] = text = Path(path).read_bytes()
+                with suppress(SyntaxError, ValueError):  # it need not be Python's source
+                    _read_imports(compile(text, path, "exec"), its_package, files)
 
 
-def _own_file(module: str) -> str | None:
-    # Finding a submodule imports its package, so the package is judged first.
-    package = None if is_library(module) else importlib.util.find_spec(module.partition(".")[0])
-    if package is None or _in_site(package.origin):
-        return None
-    spec = importlib.util.find_spec(module)
-    return spec.origin if spec and spec.has_location and not _in_site(spec.origin) else None
+def _imports(code: CodeType, package: str | None) -> Iterator[str]:
+    depth = len(package.split(".")) if package else 0
+    for inner in _with_inner(code):
+        steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+        for dots, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME" and dots.argval <= depth:
+                module = importlib.util.resolve_name("." * dots.argval + step.argval, package)
+                yield from (f"{module}.{name}" for name in names.argval or ["*"])
+
+
+def _own_files(module: str) -> Iterator[tuple[str, str]]:
+    """The file of each leading part of a dotted name, with the package that it is in."""
+    names, within, spec = module.split("."), "", None
+    with suppress(ValueError):  # `__main__` may have no spec
+        spec = None if is_library(module) else importlib.util.find_spec(names[0])
+    for name, following in itertools.pairwise([*names, ""]):
+        if spec is None or _in_site(spec.origin):
+            return
+        folders = spec.submodule_search_locations
+        if folders:
+            within = f"{within}.{name}".lstrip(".")
+        if spec.has_location:
+            yield str(spec.origin), within
+        spec = PathFinder.find_spec(following, list(folders)) if folders and following else None
