@@ -130,6 +130,11 @@ def test_a_fault_in_the_users_step_is_named(train, outcome, message):
         train(Faulty, bonus="none", steps=64)
 
 
+def test_evaluation_takes_a_longer_time_limit(train):
+    run = train("Taxi-v4", "dyna", steps=10).out
+    assert outrider.evaluate(run, 1, env_args={"max_episode_steps": 300}).length[0] == 300
+
+
 def test_frames_may_be_floats(train, monkeypatch):
     monkeypatch.setattr("outrider.envs.finite_env.FiniteEnv.render", lambda _: np.ones((4, 4, 3)))
     outrider.evaluate(train("outrider/Maze-v0", steps=100).out, 1, "film.gif")

@@ -47,6 +47,7 @@ def evaluate(
         raise UsageError(f"A video's name must end in {' or '.join(VIDEO_SUFFIXES)}, not {video}.")
     policy = load(folder, **loading)
     source, rows, best = _source(policy, env, env_args or {}), [], -np.inf
+    horizon = (env_args or {}).get("max_episode_steps", policy.settings.horizon)
     with ExitStack() as cleanup:
         played = cleanup.enter_context(
             closing(source.make_renderable() if video else source.make())
@@ -58,7 +59,7 @@ def evaluate(
         latest = scratch / f"latest{Path(video or '').suffix.lower()}"
         for episode in range(episodes):
             with _recorder(played, latest if video else None) as film:
-                rows.append(_play(policy, played, episode, film))
+                rows.append(_play(policy, played, episode, horizon, film))
             if video and rows[-1]["return"] > best:
                 best = rows[-1]["return"]
                 with latest.open("rb") as recorded, atomic(Path(video)) as file:
@@ -92,12 +93,14 @@ def _check_spaces(policy: Policy, env: gymnasium.Env) -> None:
             raise UsageError(f"The policy's {name} is {trained}, but the environment's is {given}.")
 
 
-def _play(policy: Policy, env: gymnasium.Env, seed: int, film: Any) -> dict[str, float]:
+def _play(
+    policy: Policy, env: gymnasium.Env, seed: int, horizon: int, film: Any
+) -> dict[str, float]:
     rewards: list[float] = []
     observation, done = env.reset(seed=seed)[0], False
     policy.reset(seed)
     film()
-    while not done and len(rewards) < policy.settings.horizon:
+    while not done and len(rewards) < horizon:
         observation, reward, terminated, truncated, _ = env.step(policy(observation))
         rewards.append(float(reward))
         done = terminated or truncated

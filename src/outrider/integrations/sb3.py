@@ -177,7 +177,10 @@ def add_bonus(
         total_timesteps: int, callback: Any = None, *arguments: Any, **keywords: Any
     ) -> Any:
         with closing(_payer(model, stream)) as payer:
-            return learn(total_timesteps, _Cue(callback, payer), *arguments, **keywords)
+            cue = _Cue(callback, payer)
+            if arguments:
+                return learn(total_timesteps, cue, *arguments, **keywords)
+            return learn(total_timesteps, callback=cue, **keywords)
 
     model.set_env(model.get_env())  # so that learning starts with a reset, which the bonus sees
     model.learn = learn_with_bonus
