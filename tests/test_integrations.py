@@ -163,6 +163,18 @@ def test_a_callback_that_evaluates_in_the_training_environment_sees_no_bonus(alg
     assert spy.seen == [(SIX * 4)[:20]]
 
 
+def test_a_subclass_may_have_a_learn_of_its_own():
+    sb3 = pytest.importorskip("stable_baselines3")
+
+    class Brief(sb3.A2C):
+        def learn(self):
+            return super().learn(3)
+
+    model = Brief("MlpPolicy", Counter(), n_steps=3, device="cpu")
+    outrider.add_bonus(model, **SPY)
+    assert model.learn().rollout_buffer.rewards.ravel().tolist() == [10, 20, 31]
+
+
 def test_the_bonus_goes_on_the_model_not_its_environment():
     with pytest.raises(outrider.UsageError, match="takes the model"):
         outrider.add_bonus(model_of("A2C", None, with_bonus=False)[0].get_env(), "rnd")

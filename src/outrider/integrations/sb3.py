@@ -1,6 +1,8 @@
 """A bonus for any Stable-Baselines3 algorithm."""
 
-from contextlib import closing
+import inspect
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,12 +32,18 @@ class _Payer:
 
     def __init__(self, venv: Any, stream: BonusStream):
         self.venv, self.stream = venv, stream
-        self.model_steps_next = False
+        self.is_paused = False
         self._reset, self._step_async, self._step_wait = venv.reset, venv.step_async, venv.step_wait
         venv.reset, venv.step_async, venv.step_wait = self.reset, self.step_async, self.step_wait
 
     def close(self) -> None:
         del self.venv.reset, self.venv.step_async, self.venv.step_wait
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.is_paused = True
+        yield
+        self.is_paused = False
 
     def reset(self) -> Any:
         obs = self._reset()
@@ -48,10 +56,9 @@ class _Payer:
 
     def step_wait(self) -> Any:
         obs, reward, done, infos = self._step_wait()
-        if not self.model_steps_next:
+        if self.is_paused:
             self._restart(obs)
             return obs, reward, done, infos
-        self.model_steps_next = False
         finals = {int(env): infos[env]["terminal_observation"] for env in np.flatnonzero(done)}
         self.stream.add(self.actions, obs, done, finals)
         return obs, self._paid(reward, infos), done, infos
@@ -90,6 +97,8 @@ class _RolloutPayer(_Payer):
         super()._restart(obs)
 
     def _paid(self, reward: NDArray, infos: list[dict[str, Any]]) -> NDArray:
+        if self.buffer.full:  # a subclass may take steps of its own between rollouts
+            return super()._paid(reward, infos)
         self.unscored_rows.append(self.buffer.pos)
         if len(self.unscored_rows) == self.most_unscored:
             self._score()
@@ -106,28 +115,17 @@ class _RolloutPayer(_Payer):
             self.owed[self.unscored_rows], self.unscored_rows = self.stream.score(), []
 
 
-class _Cue(callbacks.CallbackList):
-    """Runs the user's callbacks, and tells the payer when the next step is the model's own. A
-    callback may evaluate in the same environment, and must see its true rewards.
+class _Unpaid(callbacks.CallbackList):
+    """The user's callbacks. One may evaluate in the training environment, and must see its true
+    rewards, so the payer is paused while they run.
     """
 
     def __init__(self, given: Any, payer: _Payer):
         if not isinstance(given, list | callbacks.BaseCallback):
             given = callbacks.ConvertCallback(given)
         super().__init__(given if isinstance(given, list) else [given])
-        self.payer = payer
-
-    def _on_rollout_start(self) -> None:
-        super()._on_rollout_start()
-        self.payer.model_steps_next = True
-
-    def _on_step(self) -> bool:
-        self.payer.model_steps_next = goes_on = super()._on_step()
-        return goes_on
-
-    def _on_rollout_end(self) -> None:
-        self.payer.model_steps_next = False
-        super()._on_rollout_end()
+        for moment in ("training_start", "rollout_start", "step", "rollout_end", "training_end"):
+            setattr(self, f"_on_{moment}", payer.paused()(getattr(self, f"_on_{moment}")))
 
 
 def _carrier(model: Any) -> Any:
@@ -173,14 +171,12 @@ def add_bonus(
     stream = BonusStream(bonus, beta, *spaces, envs.num_envs, limit, options)
     learn, unsaved = model.learn, model._excluded_save_params()
 
-    def learn_with_bonus(
-        total_timesteps: int, callback: Any = None, *arguments: Any, **keywords: Any
-    ) -> Any:
+    def learn_with_bonus(*arguments: Any, **keywords: Any) -> Any:
         with closing(_payer(model, stream)) as payer:
-            cue = _Cue(callback, payer)
-            if arguments:
-                return learn(total_timesteps, cue, *arguments, **keywords)
-            return learn(total_timesteps, callback=cue, **keywords)
+            call = inspect.signature(learn).bind(*arguments, **keywords)
+            if given := call.arguments.get("callback"):
+                call.arguments["callback"] = _Unpaid(given, payer)
+            return learn(*call.args, **call.kwargs)
 
     model.set_env(model.get_env())  # so that learning starts with a reset, which the bonus sees
     model.learn = learn_with_bonus
