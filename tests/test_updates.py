@@ -17,7 +17,7 @@ from outrider.learners import assembly
 from outrider.learners.advantages import vtrace
 from outrider.learners.self_imitation import imitation_loss
 from outrider.networks.codes import CodeLayer, one_hot
-from outrider.networks.convolutions import patches
+from outrider.networks.convolutions import arranged, patches
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam
@@ -299,6 +299,19 @@ def test_a_small_kernel_on_patches_is_the_large_strided_kernel(dtype):
     expected = torch.conv2d(images.double(), kernel.double(), stride=4)
     torch.testing.assert_close(
         torch.conv2d(patches(images).double(), patches(kernel).double()), expected
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 50, 47), (2, 12, 9)])
+def test_a_bonus_sees_each_pixel_standardised_by_its_own_statistics(shape):
+    rng = np.random.default_rng(0)
+    frames = rng.integers(rng.integers(2, 256, shape), size=(60, *shape)).astype(np.uint8)
+    layout = ObservationLayout(gymnasium.spaces.Box(0, 255, shape, np.uint8))
+    inputs, rows = Inputs(layout, for_bonus=True), torch.from_numpy(layout.pack(frames, (60,), ""))
+    inputs.update(rows)
+    expected = np.clip((frames - frames.mean(0)) / frames.std(0), -5, 5)
+    np.testing.assert_allclose(
+        inputs(rows).images[0], arranged(torch.tensor(expected).float()), atol=1e-4
     )
 
 

@@ -36,8 +36,17 @@ def patches(images: Tensor) -> Tensor:
     return moved.view(images.dtype).view(batch, height, width, -1).permute(0, 3, 1, 2)
 
 
+def arranged(images: Tensor) -> Tensor:
+    """[batch, channels, height, width] in the order that `Convolutions` reads."""
+    if min(images.shape[2:]) >= LARGE_IMAGE:
+        return patches(images)
+    return images.contiguous(memory_format=torch.channels_last)
+
+
 class Convolutions(nn.Module):
-    """DQN's 32/8/4, 64/4/2, 64/3/1 on large images, and smaller kernels on the rest."""
+    """DQN's 32/8/4, 64/4/2, 64/3/1 on large images, and smaller kernels on the rest. The images
+    must be `arranged`; `shape` is theirs before that.
+    """
 
     def __init__(
         self,
@@ -49,9 +58,8 @@ class Convolutions(nn.Module):
     ):
         super().__init__()
         channels, height, width = shape
-        self.large = min(height, width) >= LARGE_IMAGE
         plan = [(32, 3, 2 if min(height, width) >= 16 else 1), (64, 3, 2)]
-        if self.large:
+        if min(height, width) >= LARGE_IMAGE:
             channels, height, width = channels * PATCH**2, height // PATCH, width // PATCH
             plan = [(32, 2, 1), (64, 4, 2), (64, last_kernel, 1)]
         self.layers: Modules[nn.Conv2d] = Modules()
@@ -68,9 +76,7 @@ class Convolutions(nn.Module):
         self.activation, self.dtype, self.width = activation, dtype, channels * height * width
 
     def forward(self, images: Tensor) -> Tensor:
-        values = images if images.dtype == torch.uint8 else images.to(self.dtype)
-        values = patches(values) if self.large else values
-        values = values.to(self.dtype, memory_format=torch.channels_last)
+        values = images.to(self.dtype, memory_format=torch.channels_last)
         if self.gain != 1:
             values = values * self.gain
         for layer in self.layers:

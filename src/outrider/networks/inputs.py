@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from outrider.networks.convolutions import arranged
 from outrider.networks.layout import ObservationLayout, Part
 from outrider.networks.moments import RunningMoments
 from outrider.networks.state import Modules
@@ -24,6 +25,7 @@ class Features(NamedTuple):
     codes: list[Tensor]
     """Numbered on from one entry to the next, as indices into a one-hot vector."""
     images: list[Tensor]
+    """`arranged` for convolutions."""
 
 
 def _already_scaled(part: Part) -> np.ndarray:
@@ -97,13 +99,16 @@ class Inputs(nn.Module):
             for piece in self.raw_pixels(rows, index).split(256):
                 moments.update(piece)
 
-    def standardise(self, pixels: Tensor, moments: RunningMoments) -> Tensor:
+    def standardise(self, pixels: Tensor, index: int) -> Tensor:
+        """`arranged` pixels, each by its own statistics."""
+        moments, shape = self.pixel_moments[index], self.image_shapes[index]
+        gain, offset = (arranged(t.view(1, *shape)) for t in (moments.gain, moments.offset))
         dtype = torch.bfloat16 if self.half_precision else torch.float32
-        result = torch.empty(pixels.shape, dtype=dtype, device=pixels.device)
+        result = torch.empty_like(pixels, dtype=dtype)
         # A CPU is several times faster on slices that stay in its cache as floats.
-        size = len(pixels) if pixels.is_cuda else max(1, CACHED_PIXELS // pixels.shape[1])
+        size = len(pixels) if pixels.is_cuda else max(1, CACHED_PIXELS // gain.numel())
         for piece, target in zip(pixels.split(size), result.split(size), strict=True):
-            target.copy_(moments(piece).clamp_(-CLIP, CLIP))
+            target.copy_(torch.addcmul(offset, piece.float(), gain).clamp_(-CLIP, CLIP))
         return result
 
     def forward(self, rows: Tensor) -> Features:
@@ -120,10 +125,9 @@ class Inputs(nn.Module):
         if self.codes:
             features.codes.append(self.code_rows(rows))
         for index, shape in enumerate(self.image_shapes):
-            pixels = self.raw_pixels(rows, index)
-            if self.for_bonus:
-                pixels = self.standardise(pixels, self.pixel_moments[index])
-            features.images.append(pixels.unflatten(1, shape))
+            # Reordered first, while a pixel is still one byte.
+            pixels = arranged(self.raw_pixels(rows, index).unflatten(1, shape))
+            features.images.append(self.standardise(pixels, index) if self.for_bonus else pixels)
         return features
 
 
