@@ -9,6 +9,7 @@ Needs Linux, the extra sb3, and rllte-core. On an idle machine: python benchmark
 Words after it choose the rows whose names contain them all.
 """
 
+import gc
 import multiprocessing
 import resource
 import subprocess
@@ -136,6 +137,7 @@ def measured(run, row, size):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     try:
         run(*row, size, 2048)  # loads compiled code
+        gc.collect()  # or the collection that the parent's imports have made due lands in some rows
         start = time.perf_counter()
         training = run(*row, size, STEPS[row[0]]) or ""
     except Exception as error:
