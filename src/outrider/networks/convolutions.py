@@ -1,7 +1,7 @@
 """The convolutional stack for images of any size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +15,13 @@ PATCH = 4
 PATCH_ROW_TYPES = {1: torch.int32, 2: torch.int64, 4: torch.complex128}
 
 
+def is_large(shape: Sequence[int]) -> bool:
+    """Of a shape that ends in height and width."""
+    return min(shape[-2:]) >= LARGE_IMAGE
+
+
 def has_large_images(layout: ObservationLayout) -> bool:
-    return any(min(part.image_shape[1:]) >= LARGE_IMAGE for part in layout.of_kind("image"))
+    return any(is_large(part.image_shape) for part in layout.of_kind("image"))
 
 
 def patches(images: Tensor) -> Tensor:
@@ -38,7 +43,7 @@ def patches(images: Tensor) -> Tensor:
 
 def arranged(images: Tensor) -> Tensor:
     """[batch, channels, height, width] in the order that `Convolutions` reads."""
-    if min(images.shape[2:]) >= LARGE_IMAGE:
+    if is_large(images.shape):
         return patches(images)
     return images.contiguous(memory_format=torch.channels_last)
 
@@ -59,7 +64,7 @@ class Convolutions(nn.Module):
         super().__init__()
         channels, height, width = shape
         plan = [(32, 3, 2 if min(height, width) >= 16 else 1), (64, 3, 2)]
-        if min(height, width) >= LARGE_IMAGE:
+        if is_large(shape):
             channels, height, width = channels * PATCH**2, height // PATCH, width // PATCH
             plan = [(32, 2, 1), (64, 4, 2), (64, last_kernel, 1)]
         self.layers: Modules[nn.Conv2d] = Modules()
