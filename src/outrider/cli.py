@@ -72,7 +72,7 @@ def _pairs(option: str, texts: list[str] | None) -> dict[str, Any]:
         try:
             spelled = {"true": "True", "false": "False", "null": "None"}.get(value.lower(), value)
             pairs[key] = ast.literal_eval(spelled)
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             pairs[key] = value
     return pairs
 

@@ -87,7 +87,7 @@ def _equal(first: Any, second: Any) -> bool:
             _equal(first[key], second[key]) for key in first
         )
     if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(_equal, first, second))
+        return len(first) == len(second) and all(map(_equal, first, second, strict=True))
     return bool(np.array_equal(first, second))
 
 

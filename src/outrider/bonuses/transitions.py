@@ -24,15 +24,15 @@ class Batch(NamedTuple):
     """[batch, k]: what `Bonus.frozen` returned, or no columns if it has not been called."""
 
     @classmethod
-    def of(cls, obs: Tensor, action: Tensor, next_obs: Tensor, memo: Tensor) -> "Batch":
+    def of(cls, obs: Tensor, action: Tensor, next_obs: Tensor, memo: Tensor) -> Batch:
         return cls(obs, action, next_obs, memo, memo[:, :0])
 
-    def split(self, size: int) -> list["Batch"]:
+    def split(self, size: int) -> list[Batch]:
         return [
             Batch(*piece) for piece in zip(*(tensor.split(size) for tensor in self), strict=True)
         ]
 
-    def select(self, rows: Tensor | slice) -> "Batch":
+    def select(self, rows: Tensor | slice) -> Batch:
         if isinstance(rows, slice):
             return Batch(*(tensor[rows] for tensor in self))
         return Batch(*(tensor.index_select(0, rows) for tensor in self))

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -25,10 +25,7 @@ class Checked(BaseModel):
     )
 
 
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def validated(model: type[Model], values: Mapping[str, Any], kind: str) -> Model:
+def validated[Model: BaseModel](model: type[Model], values: Mapping[str, Any], kind: str) -> Model:
     """Build `model`, turning the first fault into one sentence. `kind` names the keys."""
     for key in values:
         if key not in model.model_fields:

@@ -4,13 +4,11 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 
 from outrider.core.errors import UsageError
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # "nnan" and "nsz" turn max() into one instruction. Neither reorders arithmetic, so compiled
 # results equal plain Python's to the bit.
@@ -28,7 +26,7 @@ def _source_digest() -> str:
 _DIGEST = _source_digest()
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a step of a hot loop. It cannot allocate, and only compiled code can call it.
 
     Without the runtime (`_nrt`) there is no atomic reference counting on each array passed,
@@ -37,12 +35,12 @@ def inlined(function: Function) -> Function:
     return _njit(_nrt=False, forceinline=True, no_cpython_wrapper=True)(function)
 
 
-def outlined(function: Function) -> Function:
+def outlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `inlined`, for a large or rarely taken step that would only bloat its callers."""
     return _njit(_nrt=False, no_cpython_wrapper=True)(function)
 
 
-def entry(function: Function, variant: str = "") -> Function:
+def entry[Function: Callable[..., Any]](function: Function, variant: str = "") -> Function:
     """Compile a function that may allocate and that Python may call, cached on disk.
 
     Numba checks only the function's own file for edits. The cache's file name comes from the

@@ -29,7 +29,7 @@ class Game:
     """Whether the ale and envpool back ends can honour all of its arguments."""
 
     @classmethod
-    def of(cls, spec: EnvSpec, args: Mapping[str, Any]) -> "Game | None":
+    def of(cls, spec: EnvSpec, args: Mapping[str, Any]) -> Game | None:
         """None unless the id names an Atari game that is to be seen as pixels."""
         given = {**spec.kwargs, **args}
         if spec.entry_point != "ale_py.env:AtariEnv" or given.get("obs_type") == "ram":

@@ -34,7 +34,7 @@ def _batch(space: Space, observations: Sequence[Any]) -> Any:
         except KeyError as error:
             raise RunError(f"The environment's observation lacks the key {error}.") from None
     if isinstance(space, spaces.Tuple):
-        return tuple(map(_batch, space, zip(*observations, strict=True)))
+        return tuple(map(_batch, space, zip(*observations, strict=True), strict=True))
     return np.array(observations)
 
 
@@ -66,7 +66,7 @@ class InLineEnvs(Envs):
             try:
                 seen, reward[index], ended, truncated, info = outcome
                 terminated[index], done[index] = ended, ended or truncated
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise RunError(
                     "The environment's step must return (observation, reward, terminated, "
                     "truncated, info), with one number as the reward and two booleans, not "

@@ -40,7 +40,7 @@ class EnvSource:
     """The classes that it names in the user's script, since a worker has another `__main__`."""
 
     @classmethod
-    def of(cls, env: EnvLike, args: Mapping[str, Any] | None = None) -> "EnvSource":
+    def of(cls, env: EnvLike, args: Mapping[str, Any] | None = None) -> EnvSource:
         args = dict(args or {})
         if callable(env):
             function = getattr(env, "func", env)

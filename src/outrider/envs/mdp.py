@@ -53,7 +53,7 @@ class FiniteMDP:
         terminals: NDArray,
         picture: Picture | None = None,
         horizon: int | None = None,
-    ) -> "FiniteMDP":
+    ) -> FiniteMDP:
         """An unchanging world that starts in state 0, from [states, actions] arrays."""
         shape = (1, *successors.shape, 1)
         return cls(

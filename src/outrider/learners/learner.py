@@ -136,7 +136,7 @@ class Learner(Stateful):
                 "Try a lower lr or beta, or smaller rewards."
             )
 
-    def timed(self, phase: str) -> "_Timer":
+    def timed(self, phase: str) -> _Timer:
         return _Timer(self.seconds, phase)
 
 

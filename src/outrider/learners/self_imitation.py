@@ -70,7 +70,7 @@ class SelfImitation(Stateful):
         self.columns: list[Tensor] = []
         self.priorities, self.written = np.zeros(0), 0
 
-    def remember(self, rollout: Rollout, rewards: NDArray, review: "Review") -> None:
+    def remember(self, rollout: Rollout, rewards: NDArray, review: Review) -> None:
         memories = review.memories[:-1] * torch.from_numpy(~rollout.starts[:-1, :, None]).to(
             review.memories
         )

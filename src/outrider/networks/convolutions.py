@@ -76,7 +76,7 @@ class Convolutions(nn.Module):
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
         for weight in self.parameters():
             nn.init.orthogonal_(weight, math.sqrt(2)) if weight.ndim > 1 else nn.init.zeros_(weight)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.gain = gain
         self.activation, self.dtype, self.width = activation, dtype, channels * height * width
 

@@ -236,7 +236,7 @@ def _leaf(observations: Any, part: Part, name: str) -> NDArray:
         values = as_array(observations)
         if values.dtype.kind in "biuf":
             return values
-    except (KeyError, IndexError, TypeError, ValueError):
+    except KeyError, IndexError, TypeError, ValueError:
         pass
     raise ValueError(f"{part.label(name)} is missing, or is not an array of numbers.")
 

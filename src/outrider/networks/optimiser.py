@@ -41,7 +41,12 @@ class Adam(nn.Module):
         *moments, step = cast(Iterable[Tensor], self._buffers.values())
         means, squares = moments[: len(gradients)], moments[len(gradients) :]
         with torch.no_grad():
-            state = [*self.trained], [*map(_laid_out, gradients, self.trained)], means, squares
+            state = (
+                [*self.trained],
+                [*map(_laid_out, gradients, self.trained, strict=True)],
+                means,
+                squares,
+            )
             if all(map(_is_small_and_plain, self.trained)):
                 arrays = [[tensor.numpy().ravel() for tensor in tensors] for tensors in state]
                 outside_pytorch(self._descend_compiled, step.numpy(), *arrays)
@@ -113,7 +118,7 @@ def _sum_of_squares(values: NDArray) -> float:
         piece = values[start : start + LANES]
         for lane in range(len(piece)):
             sums[lane] += piece[lane] * piece[lane]
-    return sums.sum()
+    return sums.sum()  # type: ignore[return-value]
 
 
 @entry

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from torch import Tensor, nn
 
 PLAIN = (bool, int, float, str, bytes, type(None))
 SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, deque)}
-Member = TypeVar("Member", bound=nn.Module)
 _MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
@@ -83,7 +82,7 @@ def thaw(frozen: Any, present: Any = None) -> Any:
         return mapping
     if tag in SEQUENCES:
         alike = isinstance(present, list | tuple) and len(present) == len(content)
-        items = map(thaw, content, present if alike else [None] * len(content))
+        items = map(thaw, content, present if alike else [None] * len(content), strict=True)
         return deque(items, present.maxlen) if isinstance(present, deque) else SEQUENCES[tag](items)
     if tag == "state dict" and _has_state_dict(present):
         present.load_state_dict(thaw(content))
@@ -168,7 +167,7 @@ class Stateful(nn.Module):
         _thaw_attributes(state, self)
 
 
-class Modules(nn.ModuleList, Generic[Member]):
+class Modules[Member: nn.Module](nn.ModuleList):
     """A module list whose members keep their type."""
 
     if TYPE_CHECKING:

@@ -32,7 +32,7 @@ def tabular(table: Table) -> str:
     lines = [
         rf"\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
-        _row(list(map(_heading, table.header, alignments))),
+        _row(list(map(_heading, table.header, alignments, strict=True))),
         r"\midrule",
         *(_row(list(map(_escaped, cells))) for cells in table.text),
         r"\bottomrule",

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Model(MLP):
     """One wide hidden layer, which is most of these bonuses' work on vectors."""
 
-    def __init__(self, bonus: "Bonus", n_in: int, n_out: int, last_gain: float):
+    def __init__(self, bonus: Bonus, n_in: int, n_out: int, last_gain: float):
         super().__init__([n_in, bonus.options.model_width, n_out], last_gain=last_gain)
         self.half_precision = bonus.context.bfloat16
 
@@ -29,7 +29,7 @@ class Model(MLP):
 class Embedding(nn.Module):
     """φ, with the inverse model that trains it to keep only what the agent can affect."""
 
-    def __init__(self, bonus: "Bonus"):
+    def __init__(self, bonus: Bonus):
         super().__init__()
         options, self.actions, self.inputs = bonus.options, bonus.context.actions, bonus.inputs
         self.encoder = bonus.network(options.features, bonus.dense_part(options.hidden))
@@ -38,7 +38,7 @@ class Embedding(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         return self.encoder(self.inputs(rows))
 
-    def both(self, batch: "Batch") -> tuple[Tensor, ...]:
+    def both(self, batch: Batch) -> tuple[Tensor, ...]:
         """φ(s) and φ(s′), in one pass."""
         return self(torch.cat([batch.obs, batch.next_obs])).chunk(2)
 
@@ -53,7 +53,7 @@ class Embedding(nn.Module):
 class ForwardModel(nn.Module):
     """F(φ(s), a), which predicts φ(s′)."""
 
-    def __init__(self, bonus: "Bonus"):
+    def __init__(self, bonus: Bonus):
         super().__init__()
         options, self.actions = bonus.options, bonus.context.actions
         self.layers = Model(

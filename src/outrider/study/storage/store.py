@@ -152,7 +152,7 @@ class Store:
 
     @classmethod
     @contextmanager
-    def for_writing(cls, folder: Path) -> Iterator["Store"]:
+    def for_writing(cls, folder: Path) -> Iterator[Store]:
         """Open or create a run folder, which no other process may write to meanwhile."""
         if not (folder / MANIFEST).exists():
             for name in (SUMMARY, REPORT):
