@@ -4,38 +4,18 @@ import reprlib
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import Space, spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
-from gymnasium.wrappers import FilterObservation, TimeLimit
+from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
 
 from outrider.core.errors import RunError
-from outrider.core.minigrid import has_mission
 from outrider.envs.discrete import MoveRecorder, finite_core
 from outrider.envs.finite_env import FiniteEnv
 from outrider.envs.make import EnvSource
 from outrider.envs.task import is_unaltered, layers
 from outrider.envs.vector import Envs, Step, select
-
-
-def _make(source: EnvSource) -> gymnasium.Env:
-    env = source.make()
-    space: Any = env.observation_space
-    # MiniGrid's sentences cannot be batched, and are never read.
-    return FilterObservation(env, [*space.keys() - {"mission"}]) if has_mission(space) else env
-
-
-def _batch(space: Space, observations: Sequence[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        try:
-            return {key: _batch(space[key], [one[key] for one in observations]) for key in space}
-        except KeyError as error:
-            raise RunError(f"The environment's observation lacks the key {error}.") from None
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_batch, space, zip(*observations, strict=True), strict=True))
-    return np.array(observations)
+from outrider.envs.views import batch_observations, without_unread
 
 
 class InLineEnvs(Envs):
@@ -43,7 +23,10 @@ class InLineEnvs(Envs):
 
     def __init__(self, source: EnvSource, num_envs: int, counted: bool = False):
         """`counted` environments report their `moves`."""
-        self.num_envs, self.members = num_envs, [_make(source) for _ in range(num_envs)]
+        self.num_envs, self.members = (
+            num_envs,
+            [without_unread(source.make()) for _ in range(num_envs)],
+        )
         self.space = self.members[0].observation_space
         own = [(env.observation_space, env.action_space) for env in self.members]
         if any(pair != own[0] for pair in own):
@@ -56,7 +39,7 @@ class InLineEnvs(Envs):
         first = [
             env.reset(seed=seed + index, options=None)[0] for index, env in enumerate(self.members)
         ]
-        return _batch(self.space, first)
+        return batch_observations(self.space, first)
 
     def recv(self) -> Step:
         obs, infos, reward = [], [], np.zeros(self.num_envs)
@@ -77,7 +60,7 @@ class InLineEnvs(Envs):
         final_obs = None
         if finished := done.nonzero()[0].tolist():
             # Copied first, since a reset may write into the same array or dictionary.
-            final_obs = _batch(self.space, [obs[index] for index in finished])
+            final_obs = batch_observations(self.space, [obs[index] for index in finished])
             for index in finished:
                 infos[index] = dict(infos[index])
                 obs[index], _ = self.members[index].reset(seed=None, options=None)
@@ -85,7 +68,7 @@ class InLineEnvs(Envs):
         def read(key: str) -> Any:
             return [info.get(key) for info in infos]
 
-        return Step(_batch(self.space, obs), reward, terminated, done, final_obs, read)
+        return Step(batch_observations(self.space, obs), reward, terminated, done, final_obs, read)
 
     def close(self) -> None:
         for env in self.members:
@@ -119,7 +102,7 @@ class ProcessEnvs(Envs):
 
         self.num_envs = num_envs
         self.envs = AsyncVectorEnv(
-            [lambda: _make(source)] * num_envs,
+            [lambda: without_unread(source.make())] * num_envs,
             shared_memory=False,
             context="loky",
             autoreset_mode=AutoresetMode.DISABLED,

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
-from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 
 from outrider.core import minigrid
@@ -19,6 +17,7 @@ from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, import_extra, import_object, unknown
 from outrider.envs.atari import Game, make_atari
 from outrider.envs.maze_file import read_maze
+from outrider.envs.views import declare_symbols
 
 EnvFactory = Callable[..., gymnasium.Env]
 EnvLike = str | os.PathLike | EnvFactory
@@ -90,7 +89,7 @@ class EnvSource:
             env = self.factory(**args)
             if not isinstance(env, gymnasium.Env):
                 raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")
-            return _declare_symbols(env)
+            return declare_symbols(env)
         if self.maze:
             # No path is longer than the floor is large, so this limit leaves room for detours.
             limit = max(100, 4 * self.maze.count("."))
@@ -102,7 +101,7 @@ class EnvSource:
         try:
             if game := self.game:
                 return make_atari(self.spec, game, args)
-            return _declare_symbols(gymnasium.make(self.spec, **args))
+            return declare_symbols(gymnasium.make(self.spec, **args))
         except UsageError as error:
             if self.maze:
                 raise UsageError(f"{self.name}: {error}") from None
@@ -129,14 +128,6 @@ class EnvSource:
         ):
             raise UsageError(f'A video needs {self.name} to render with render_mode="rgb_array".')
         return env
-
-
-def _declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
-    space: Any = env.observation_space
-    if not (minigrid.is_minigrid(env) and minigrid.could_be_symbols(space)):
-        return env
-    symbols = spaces.MultiDiscrete(np.broadcast_to(minigrid.CELL_CODES, space.shape), np.uint8)
-    return wrappers.TransformObservation(env, lambda grid: grid, symbols)
 
 
 def _look_up(env_id: str) -> EnvSpec:
