@@ -11,44 +11,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
-# Code from these packages is identified by the versions that each run records.
-LIBRARIES = {
-    "outrider",
-    "gymnasium",
-    "minigrid",
-    "ale_py",
-    "torch",
-    "numpy",
-    "pydantic",
-    "pydantic_core",
-    "numba",
-}
-
-
-def is_library(module: str | None) -> bool:
-    package = (module or "builtins").partition(".")[0]
-    return package in LIBRARIES or (package != "__main__" and package in sys.stdlib_module_names)
+from outrider.core.failures import in_site_packages, is_library
 
 
 def _is_installed(thing: Any) -> bool:
     module = inspect.getmodule(thing)
     # A launcher may run the user's script under its own `__main__`.
-    return module is not sys.modules["__main__"] and _in_site(getattr(module, "__file__", None))
+    return module is not sys.modules["__main__"] and in_site_packages(
+        getattr(module, "__file__", None)
+    )
 
 
 def is_foreign_module(module: Any) -> bool:
     return is_library(module.__name__) or _is_installed(module)
-
-
-def is_users(frame: FrameType) -> bool:
-    return not (is_library(frame.f_globals.get("__name__")) or _in_site(frame.f_code.co_filename))
-
-
-def _in_site(file: str | None) -> bool:
-    return any(folder in (file or "") for folder in ("site-packages", "dist-packages"))
 
 
 def function_parts(function: Any) -> list[Any]:
@@ -143,7 +121,7 @@ def _own_files(module: str) -> Iterator[tuple[str, str]]:
     with suppress(ValueError):  # `__main__` may have no spec
         spec = None if is_library(module) else importlib.util.find_spec(names[0])
     for name, following in itertools.pairwise([*names, ""]):
-        if spec is None or _in_site(spec.origin):
+        if spec is None or in_site_packages(spec.origin):
             return
         folders = spec.submodule_search_locations
         if folders:
