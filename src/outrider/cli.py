@@ -13,6 +13,7 @@ from typer import Argument, Option
 import outrider
 from outrider.core.errors import RunError, UsageError
 from outrider.core.garbage import collect_seldom
+from outrider.core.watchdog import start_watchdog
 
 app = typer.Typer(
     help="Exploration for reinforcement learning: any learner, any bonus, integrated or decoupled.",
@@ -237,6 +238,7 @@ def list_names(
 
 def main() -> None:
     collect_seldom()
+    start_watchdog()
     # As `python -m` does, so that module:Id-v0 and module:MyBonus find the user's own files.
     sys.path.append(str(Path.cwd()))
     for stream in (sys.stdout, sys.stderr):
