@@ -14,6 +14,7 @@ import pandas as pd
 from outrider import terminal
 from outrider.core.checks import check_range
 from outrider.core.errors import RunError, UsageError, unknown
+from outrider.core.relay import warnings_once
 from outrider.envs.make import EnvLike
 from outrider.report.content import gather
 from outrider.report.export import export as export_files
@@ -43,6 +44,7 @@ class Result:
         return self.out / REPORT
 
 
+@warnings_once()
 def train(
     env: EnvLike,
     learner: str | None = None,
@@ -77,6 +79,7 @@ def train(
     return _run(plan, Path(out or default), _local_machine(plan, workers, device), quiet)
 
 
+@warnings_once()
 def run_study(
     study: PathLike | Mapping[str, Any],
     *,
@@ -175,18 +178,23 @@ def _local_machine(plan: Plan, workers: int | None, device: str) -> runner.Machi
 def _cluster_machine(
     cluster: Cluster, workers: int | None, device: str, threads: int | None
 ) -> runner.Machine:
-    """Ray waits forever for resources that no node has, so such a request is refused."""
     if device not in ("auto", "cpu", "cuda"):
         raise UsageError(f"On a cluster the device is auto, cpu or cuda, not {device!r}.")
-    if device == "cuda" and not cluster.node_gpus:
-        raise UsageError("No node of the cluster has a GPU.")
-    if (threads or 1) > cluster.node_cores:
-        raise UsageError(
-            f"No node of the cluster has {threads or 1} CPUs; the most is {cluster.node_cores}."
-        )
-    workers = cluster.cores if workers is None else workers
+    cores, gpus = threads or 1, int(device == "cuda")
+    if not cluster.nodes(cores, gpus):
+        raise UsageError(cluster.shortage(cores, gpus))
+    nodes, gpu_nodes = cluster.nodes(), cluster.nodes(gpus=1)
+    workers = sum(node.cores for node in nodes) if workers is None else workers
     check_range("workers", workers, 1, 2**16)
-    return runner.Machine(workers, cluster.node_cores, cluster.node_gpus, device, threads)
+    return runner.Machine(
+        workers,
+        max(node.cores for node in nodes),
+        max((node.gpus for node in gpu_nodes), default=0),
+        device,
+        threads,
+        # The smallest share fits every node that has a GPU, so none of the GPUs stays idle.
+        cores_per_gpu=min((max(1, node.cores // node.gpus) for node in gpu_nodes), default=None),
+    )
 
 
 def _run(

@@ -29,3 +29,10 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device) >= (8, 0)
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def has_bfloat16(device: str) -> bool:
+    """Whether the hardware has it. "cuda" stands for every GPU, since a run may get any of them."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    names = gpus if device == "cuda" else [device]
+    return bool(names) and all(uses_bfloat16("auto", torch.device(name)) for name in names)

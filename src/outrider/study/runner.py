@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.errors import RunError, UsageError
+from outrider.core.failures import describe_error
 from outrider.core.job import Job, Stopped
 from outrider.study.config import defaults
 from outrider.study.config.catalogue import is_tabular
@@ -149,6 +150,8 @@ class Machine(NamedTuple):
     device: str
     threads: int | None = None
     """For each deep job, if the user has said."""
+    cores_per_gpu: int | None = None
+    """On a cluster, where the node with the most cores need not be one with a GPU."""
 
 
 def make_jobs(work: list[Work], machine: Machine) -> list[Job]:
@@ -193,8 +196,10 @@ def _needs(config: Config, machine: Machine) -> tuple[int, str]:
     device = machine.device
     if device == "auto":
         device = "cuda" if large and machine.gpus else "cpu"
-    # On GPUs the threads step the emulator, and each GPU gets its share of them.
-    most = max(1, machine.cores // (machine.gpus if device == "cuda" else 1))
+    most = machine.cores
+    if device == "cuda":
+        # On GPUs the threads step the emulator, and each GPU gets its share of them.
+        most = machine.cores_per_gpu or max(1, machine.cores // machine.gpus)
     return machine.threads or (min(most, 16) if large else 1), device
 
 
@@ -218,11 +223,7 @@ def run_jobs(pool: Pool, store: Store) -> Outcome:
 def _describe_failure(job: Job, error: BaseException) -> str:
     settings, seeds = job.settings, job.seeds
     which = f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
-    cause = (
-        str(error)
-        if isinstance(error, RunError | UsageError)
-        else " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
-    )
+    cause = str(error) if isinstance(error, RunError | UsageError) else describe_error(error)
     return (
         f"{settings.env}, {settings.learner} + {settings.bonus}, {settings.mode}, {which}: {cause}"
     )

@@ -6,11 +6,13 @@ If its worker dies, it starts again elsewhere from the last checkpoint that arri
 
 import os
 import tempfile
+import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +20,31 @@ from numpy.typing import NDArray
 from outrider.core.errors import RunError, UsageError, import_extra
 from outrider.core.files import PARTIAL, atomic
 from outrider.core.job import CHECKPOINT, STEPS_DONE, STOP, Job, Stopped
+from outrider.core.relay import Warned, divert_warnings
 from outrider.core.results import Results
 from outrider.study.pools.execution import SIGNAL_SLOTS, Outcome, Pool, execute
 
 ATTEMPTS = 4
 REPORT_SECONDS = 1.0
+# How long a job waits for a node that could hold it to join the cluster.
+NODE_SECONDS = 10.0
+# How long a node has to say whether it has bfloat16, for which it must import PyTorch.
+PROBE_SECONDS = 60.0
+
+
+class Node(NamedTuple):
+    id: str
+    cores: int
+    gpus: int
+
+
+class Update(NamedTuple):
+    """What a running task sends back."""
+
+    steps_done: int
+    files: dict[str, bytes]
+    warnings: list[Warned]
+    results: Results | None
 
 
 class Cluster:
@@ -42,11 +64,44 @@ class Cluster:
             )
         except (ConnectionError, ValueError) as error:
             raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}") from None
-        nodes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
-        self.cores = int(sum(node.get("CPU", 0) for node in nodes))
-        self.node_cores, self.node_gpus = (
-            int(max(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU")
-        )
+        self._bfloat16: dict[str, bool] = {}
+
+    def nodes(self, cores: int = 1, gpus: float = 0) -> list[Node]:
+        """The living nodes that each have at least this much, whether or not it is in use."""
+        alive = [(node["NodeID"], node["Resources"]) for node in self.ray.nodes() if node["Alive"]]
+        nodes = [Node(id_, int(has.get("CPU", 0)), int(has.get("GPU", 0))) for id_, has in alive]
+        return [node for node in nodes if node.cores >= cores and node.gpus >= gpus]
+
+    def shortage(self, cores: int, gpus: float) -> str:
+        """Why a job of this size cannot run. Ray itself would wait for ever."""
+        sizes = sorted({(node.cores, node.gpus) for node in self.nodes(0)})
+        needed = f"{cores} CPU{'s' * (cores != 1)}{' and a GPU' * (gpus > 0)}"
+        present = "; ".join(f"CPU={its_cores}, GPU={its_gpus}" for its_cores, its_gpus in sizes)
+        return f"No node of the cluster has the {needed} that a run needs. Nodes have: {present}."
+
+    def has_bfloat16(self, device: str) -> bool:
+        """Whether every node with such a device has it. One that does not answer counts as not."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        from outrider.networks.device import has_bfloat16
+
+        if device not in self._bfloat16:
+            # Ray shows a task only the GPUs of which it has a share.
+            gpus = 0.001 if device == "cuda" else 0
+            probe = self.ray.remote(num_cpus=0, num_gpus=gpus, max_retries=0)(has_bfloat16)
+            answers = [
+                probe.options(
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
+                ).remote(device)
+                for node in self.nodes(gpus=gpus)
+            ]
+            try:
+                self._bfloat16[device] = all(self.ray.get(answers, timeout=PROBE_SECONDS))
+            except self.ray.exceptions.RayError:
+                self._bfloat16[device] = False
+                for answer in answers:
+                    self.ray.cancel(answer)
+        return self._bfloat16[device]
 
     def close(self) -> None:
         if self.connected_here:
@@ -56,7 +111,14 @@ class Cluster:
 class ClusterPool(Pool):
     def __init__(self, jobs: list[Job], cluster: Cluster, workers: int, gpus_per_run: float):
         super().__init__(jobs, np.zeros((len(jobs) + 1, SIGNAL_SLOTS), np.int64))
-        self.ray, self.workers, self.gpus_per_run = cluster.ray, workers, gpus_per_run
+        self.cluster, self.ray = cluster, cluster.ray
+        self.workers, self.gpus_per_run = workers, gpus_per_run
+        self._warnings: deque[Warned] = deque()
+        # When the cluster was last seen to have a node for each size of job.
+        self._fitted_at = dict.fromkeys(map(self._size, jobs), time.monotonic())
+        for size in self._fitted_at:
+            if not cluster.nodes(*size):
+                raise UsageError(cluster.shortage(*size))
         # Retries are ours, because Ray's would start again from the first checkpoint.
         self.task = self.ray.remote(max_retries=0)(_train_and_stream)
 
@@ -70,6 +132,28 @@ class ClusterPool(Pool):
 
     def close(self) -> None:
         self.stop()
+
+    def new_warnings(self) -> Iterator[Warned]:
+        return _take_all(self._warnings)
+
+    def _size(self, job: Job) -> tuple[int, float]:
+        """Its CPUs and GPUs."""
+        return job.threads, self.gpus_per_run if job.device == "cuda" else 0
+
+    def _require_node(self, size: tuple[int, float]) -> None:
+        """Fail if the nodes that could hold a job have left. All jobs of a size share one clock,
+        so that they neither ask Ray too often nor each wait in turn.
+        """
+        absent = time.monotonic() - self._fitted_at[size]
+        if absent < REPORT_SECONDS:
+            return
+        if self.cluster.nodes(*size):
+            self._fitted_at[size] = time.monotonic()
+        elif absent > NODE_SECONDS:
+            raise RunError(
+                f"{self.cluster.shortage(*size)} Once such a node is back, the same command "
+                "continues."
+            )
 
     def _attend(self, job: Job, signals: NDArray) -> Results:
         errors = self.ray.exceptions
@@ -85,13 +169,15 @@ class ClusterPool(Pool):
     def _attempt(self, job: Job, signals: NDArray) -> Results:
         saved = job.folder.glob(f"seed-{job.seeds[0]}/{CHECKPOINT}")
         files = {path.relative_to(job.folder).as_posix(): path.read_bytes() for path in saved}
-        gpus = self.gpus_per_run if job.device == "cuda" else 0
-        stream = self.task.options(num_cpus=job.threads, num_gpus=gpus).remote(job, files)
+        cores, gpus = self._size(job)
+        stream = self.task.options(num_cpus=cores, num_gpus=gpus).remote(job, files)
         try:
             while not signals[STOP]:
                 if not self.ray.wait([stream], timeout=0.5)[0]:
+                    self._require_node((cores, gpus))
                     continue
-                signals[STEPS_DONE], changed, results = self.ray.get(next(stream))
+                signals[STEPS_DONE], changed, warned, results = self.ray.get(next(stream))
+                self._warnings.extend(warned)
                 for name, data in changed.items():
                     if not (job.folder / name).resolve().is_relative_to(job.folder.resolve()):
                         raise RunError(
@@ -107,16 +193,17 @@ class ClusterPool(Pool):
             raise
 
 
-def _train_and_stream(
-    job: Job, files: dict[str, bytes]
-) -> Iterator[tuple[int, dict[str, bytes], Results | None]]:
-    """Runs on a node. Yields the steps done, the files that changed, and at last the results."""
+def _train_and_stream(job: Job, files: dict[str, bytes]) -> Iterator[Update]:
+    """Runs on a node. The last update has the results, or is followed by the job's error."""
     signals = np.zeros(SIGNAL_SLOTS, np.int64)
+    warned: deque[Warned] = deque()
     with (
         tempfile.TemporaryDirectory(prefix="outrider-") as scratch,
+        divert_warnings(warned.append),
         ThreadPoolExecutor(1) as thread,
     ):
-        folder = Path(scratch)
+        # A checkpoint records the name of its run's folder.
+        folder = Path(scratch, job.folder.name)
         for name, data in files.items():
             with atomic(folder / name) as file:
                 file.write(data)
@@ -125,18 +212,29 @@ def _train_and_stream(
         try:
             while True:
                 finished = bool(wait([training], REPORT_SECONDS).done)
-                results, stamps = training.result() if finished else None, _stamps(folder)
+                error = training.exception() if finished else None
+                results = training.result() if finished and not error else None
+                stamps = _stamps(folder)
                 changed = {
                     name: (folder / name).read_bytes()
                     for name in stamps
                     if stamps[name] != sent.get(name)
                 }
-                yield int(signals[STEPS_DONE]), changed, results
+                yield Update(int(signals[STEPS_DONE]), changed, [*_take_all(warned)], results)
                 sent = stamps
+                if error:
+                    # The user knows a file by its path in their own folder.
+                    raise RunError(str(error).replace(str(folder), str(job.folder))) from error
                 if finished:
                     return
         finally:
             signals[STOP] = 1
+
+
+def _take_all(queue: deque[Warned]) -> Iterator[Warned]:
+    """Other threads may add to the queue meanwhile."""
+    while queue:
+        yield queue.popleft()
 
 
 def _stamps(folder: Path) -> dict[str, tuple[int, int]]:

@@ -3,17 +3,18 @@
 import functools
 import importlib
 import platform
-import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from importlib.metadata import version
 
 from numpy.typing import NDArray
 
+from outrider.core.errors import RunError, UsageError
+from outrider.core.failures import describe_error
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
+from outrider.core.relay import Warned
 from outrider.core.results import Results
 from outrider.study.config.catalogue import is_tabular
-from outrider.study.config.own_code import is_users
 
 Outcome = Results | BaseException
 # A job's signals fill two cache lines, so that cores do not contend for each other's.
@@ -27,24 +28,19 @@ def execute(job: Job, signals: NDArray) -> Results:
     engine = importlib.import_module(f"outrider.{'tabular' if tabular else 'learners'}.engine")
     try:
         results = engine.train(job, signals)
-    except Exception as error:
-        _note_where(error)
+    except Stopped, RunError, UsageError:
         raise
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt) and signals[STOP]:
+            raise  # This is the user's second Ctrl-C.
+        # Text can always be sent to another process, which is not true of every exception.
+        raise RunError(describe_error(error)) from error
     if job.steps < job.settings.eval_every:
         results.scores["aulc"][:] = float("nan")  # nothing was evaluated on schedule
     results.versions = _versions(
         tabular, job.source.names_minigrid, getattr(job.settings, "backend", "")
     )
     return results
-
-
-def _note_where(error: Exception) -> None:
-    """Name the last line of the user's own code that ran, or else the line that failed. A note,
-    unlike a traceback, comes back from another process.
-    """
-    frames = [*traceback.walk_tb(error.__traceback__)]
-    frame, line = next((pair for pair in reversed(frames) if is_users(pair[0])), frames[-1])
-    error.add_note(f"(in {frame.f_code.co_name}, {frame.f_code.co_filename}, line {line})")
 
 
 @functools.cache
@@ -77,6 +73,10 @@ class Pool:
     def close(self) -> None:
         raise NotImplementedError
 
+    def new_warnings(self) -> Iterator[Warned]:
+        """Those that workers have sent since the last call."""
+        raise NotImplementedError
+
     def drain(
         self, indices: list[int], submit: Callable[[int], Future], threads: int
     ) -> Iterator[tuple[Job, Outcome]]:
@@ -93,6 +93,8 @@ class Pool:
                 # With a timeout, because Windows delivers Ctrl-C only between waits.
                 for future in wait(running, 0.5, FIRST_COMPLETED).done:
                     yield running.pop(future), future.exception() or future.result()
+                for warned in self.new_warnings():
+                    warned.issue()
         except BaseException:
             self.stop()
             raise

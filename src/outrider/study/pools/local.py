@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import os
-import signal
+import pickle
 import tempfile
-import threading
-import time
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -14,11 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
+from outrider.core.files import atomic
 from outrider.core.garbage import collect_seldom
 from outrider.core.job import Job
+from outrider.core.relay import Warned, divert_warnings
 from outrider.core.results import Results
+from outrider.core.workers import become_worker
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.pools.execution import SIGNAL_SLOTS, Outcome, Pool, execute
+
+# Workers leave each warning in a file with this suffix, in the pool's private folder.
+WARNING = ".warning"
 
 
 def is_compiled(job: Job) -> bool:
@@ -47,6 +52,12 @@ class LocalPool(Pool):
 
     def close(self) -> None:
         self._folder.cleanup()
+
+    def new_warnings(self) -> Iterator[Warned]:
+        for path in sorted(self._path.parent.glob(f"*{WARNING}")):
+            sent = path.read_bytes()
+            path.unlink()
+            yield pickle.loads(sent)
 
     def run(self) -> Iterator[tuple[Job, Outcome]]:
         compiled = [index for index, job in enumerate(self.jobs) if is_compiled(job)]
@@ -109,22 +120,20 @@ class _Processes:
 
 
 def _start_worker(parent: int) -> None:
-    import psutil
-
+    become_worker(parent)
     collect_seldom()
-    # A terminal or a scheduler signals the whole group; the parent asks for an orderly stop.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-
-    def follow_parent() -> None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process = psutil.Process(parent)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
 
 
 def _execute_in_worker(job: Job, signals: Path, row: int) -> Results:
-    return execute(job, np.asarray(np.load(signals, mmap_mode="r+"))[row])
+    from loky.backend.reduction import dumps
+
+    def send(warned: Warned) -> None:
+        # A full disk must not turn a warning into a failure of the code that raised it.
+        with (
+            contextlib.suppress(OSError),
+            atomic(signals.with_name(uuid.uuid7().hex + WARNING)) as file,
+        ):
+            file.write(dumps(warned))
+
+    with divert_warnings(send):
+        return execute(job, np.asarray(np.load(signals, mmap_mode="r+"))[row])
