@@ -63,22 +63,10 @@ def test_the_barrier_is_the_divergence_from_the_untrained_policy():
     torch.testing.assert_close(numbers.barrier(means), expected)
 
 
-def test_an_episode_succeeds_if_it_beats_the_worst():
-    ppo = learner_of("CartPole-v1", "ppo", num_envs=1)
-
-    def after(*returns):
-        done = np.ones((len(returns), 1), bool)
-        return ppo._success_rate(np.array(returns, float)[:, None], done, done[0])
-
-    assert after(*[-200] * 100) == 0
-    assert after(*[-150] * 5) == 0.05
-    assert after(*[-200] * 100) == 0
-
-
 @pytest.mark.parametrize(("success", "weight"), [(0, 2), (0.05, 1), (0.11, 0)])
 def test_the_barrier_falls_as_episodes_succeed(success, weight):
     ppo, weights = learner_of("CartPole-v1", "ppo", "none", rollout=4, barrier=2.0), []
-    ppo._success_rate = lambda *_: success
+    ppo._share_doing_well = lambda *_: success
     ppo.agents[0]._update = lambda barrier, *_: weights.append(barrier) or barrier
     ppo.advance(4)
     assert {barrier.item() for barrier in weights} == {weight}
@@ -124,7 +112,7 @@ def test_neither_warming_up_nor_a_restart_counts_as_success():
     ppo.advance(48)
     ppo.restart_episodes(1)
     ppo.advance(48)
-    assert set(ppo.returns) == {-20}
+    assert list(ppo.did_well) == [False] * 8
 
 
 def test_scout_pays_nothing_for_standing_still_among_many_numbers():

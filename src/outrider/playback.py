@@ -16,11 +16,17 @@ import numpy as np
 import pandas as pd
 from imageio.core import image_as_uint
 
+from outrider.core import success
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
+from outrider.core.evaluation import Episode, Evaluator, discounted_return, outcomes
+from outrider.core.failures import as_run_error
 from outrider.core.files import atomic
+from outrider.core.seeding import global_generators
 from outrider.envs.discrete import finite_core
 from outrider.envs.make import EnvLike, EnvSource
+from outrider.envs.normalisers import Normalisers, find_normalisers
+from outrider.envs.player import Player
 from outrider.policy import Policy, load
 from outrider.study.config.fingerprint import OBJECT
 from outrider.study.storage.stored_spaces import describe
@@ -37,7 +43,8 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     **loading: Any,
 ) -> pd.DataFrame:
-    """Play the exploiter, and return each episode's `return`, `discounted_return` and `length`.
+    """Play the exploiter, and return each episode's `return`, `discounted_return` and `length`,
+    and its `success` as 1 or 0 if the task shows that.
 
     `video` gets the best episode. A run in your own environment needs `env` given again. Other
     keywords go to `load`.
@@ -48,23 +55,49 @@ def evaluate(
     policy = load(folder, **loading)
     source, rows, best = _source(policy, env, env_args or {}), [], -np.inf
     horizon = (env_args or {}).get("max_episode_steps", policy.settings.horizon)
-    with ExitStack() as cleanup:
-        played = cleanup.enter_context(
-            closing(source.make_renderable() if video else source.make())
-        )
+    evaluator = Evaluator(policy.settings.model_copy(update={"horizon": horizon}))
+    with (
+        as_run_error(f"Playing {source.name} failed"),
+        global_generators(0),
+        ExitStack() as cleanup,
+    ):
+        normalisers = _normalisers(source)
+        played = cleanup.enter_context(source.make_renderable() if video else source.make())
         _check_spaces(policy, played)
+        player = Player(policy.prepare(played), normalisers)
+        limit = evaluator.step_limit(episodes, 0, final=True)
         if core := finite_core(played):
             core.clock, core.clock_rate = policy.steps - 1, 0  # the world as training left it
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         latest = scratch / f"latest{Path(video or '').suffix.lower()}"
-        for episode in range(episodes):
+        for seed in range(episodes):
             with _recorder(played, latest if video else None) as film:
-                rows.append(_play(policy, played, episode, horizon, film))
-            if video and rows[-1]["return"] > best:
-                best = rows[-1]["return"]
+                rows.append(_play(policy, player, seed, limit, film))
+            if video and rows[-1].rewards.sum() > best:
+                best = rows[-1].rewards.sum()
                 with latest.open("rb") as recorded, atomic(Path(video)) as file:
                     shutil.copyfileobj(recorded, file)
-    return pd.DataFrame(rows)
+    return _table(evaluator.trim(rows, 0), evaluator)
+
+
+def _table(episodes: list[Episode], evaluator: Evaluator) -> pd.DataFrame:
+    evaluator.report_cuts()
+    gamma, judged = evaluator.settings.gamma, outcomes(episodes)
+    table = pd.DataFrame(
+        {
+            "return": [episode.rewards.sum() for episode in episodes],
+            "discounted_return": [discounted_return(e.rewards, gamma) for e in episodes],
+            "length": [len(episode.rewards) for episode in episodes],
+        }
+    )
+    if success.success_rate(judged) != success.UNTOLD:
+        table["success"] = (judged == success.SUCCEEDED).astype(int)
+    return table
+
+
+def _normalisers(source: EnvSource) -> Normalisers:
+    with closing(source.make()) as env:
+        return find_normalisers(env)
 
 
 def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) -> EnvSource:
@@ -93,20 +126,17 @@ def _check_spaces(policy: Policy, env: gymnasium.Env) -> None:
             raise UsageError(f"The policy's {name} is {trained}, but the environment's is {given}.")
 
 
-def _play(
-    policy: Policy, env: gymnasium.Env, seed: int, horizon: int, film: Any
-) -> dict[str, float]:
-    rewards: list[float] = []
-    observation, done = env.reset(seed=seed)[0], False
+def _play(policy: Policy, player: Player, seed: int, limit: int, film: Any) -> Episode:
+    observation, rewards = player.reset(seed), []
     policy.reset(seed)
     film()
-    while not done and len(rewards) < horizon:
-        observation, reward, terminated, truncated, _ = env.step(policy(observation))
-        rewards.append(float(reward))
-        done = terminated or truncated
+    for _ in range(limit):
+        observation, reward, _, terminated, truncated = player.step(policy(observation))
+        rewards.append(reward)
         film()
-    discounted = float(np.polynomial.polynomial.polyval(policy.settings.gamma, rewards))
-    return {"return": sum(rewards), "discounted_return": discounted, "length": len(rewards)}
+        if terminated or truncated:
+            break
+    return Episode(np.array(rewards), terminated, truncated, player.flag)
 
 
 @contextmanager

@@ -1,17 +1,19 @@
 """A stored run's exploiter, ready to act."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Env, Space
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, import_object
 from outrider.core.settings import Settings
 from outrider.envs.discrete import state_index
+from outrider.envs.normalisers import PREFIX, wrapper_names, write_statistics
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.storage.store import Store, StoredRun
 from outrider.study.storage.summary import NAMES, distinguishing, flat_settings
@@ -25,13 +27,19 @@ class Policy:
     ):
         self.settings, self.steps = settings, steps
         self.observation_space, self.action_space = observation_space, action_space
+        self.statistics: dict[str, NDArray] = {}
+        self.prepared = False
+
+    def prepare(self, env: Env) -> Env:
+        """Give the wrappers that normalise `env`'s observations the statistics that they had in
+        training, and return it.
+        """
+        write_statistics(env, self.statistics, frozen=True)
+        self.prepared = True
+        return env
 
     def __call__(self, observation: Any) -> Any:
         raise NotImplementedError
-
-    def act(self, observation: Any) -> Any:
-        """The same as calling the policy."""
-        return self(observation)
 
     def reset(self, seed: int | None = None) -> None:
         """Clear a recurrent policy's memory. A seed restarts the sampling of actions too."""
@@ -69,6 +77,12 @@ class DeepPolicy(Policy):
             self._rng = np.random.default_rng(seed)
 
     def __call__(self, observation: Any) -> Any:
+        if self.statistics and not self.prepared:
+            warnings.warn(
+                f"This policy was trained under {', '.join(wrapper_names(self.statistics))}, which "
+                "starts afresh in a new environment. Call policy.prepare(env) first.",
+                stacklevel=2,
+            )
         rows = self.blueprint.pack(observation, ())
         actions, self._memory = self.network.choose(rows, self._memory, self._rng)
         action = self.blueprint.actions.to_env(actions.cpu().numpy())[0]
@@ -101,6 +115,7 @@ def load(
             "so name the encoder again."
         )
     policy = DeepPolicy(settings, steps, *run.spaces)
+    policy.statistics = {k: weights.pop(k) for k in list(weights) if k.startswith(PREFIX)}
     policy.load(weights, import_object(encoder) if isinstance(encoder, str) else encoder, device)
     return policy
 

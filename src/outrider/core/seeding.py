@@ -1,5 +1,9 @@
 """Independent random streams, all derived from a run's seed."""
 
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -30,3 +34,27 @@ def stream_keys(seeds: ArrayLike) -> NDArray[np.uint64]:
 def stream_seed(seed: int, stream: Stream) -> int:
     """One stream's seed, of 30 bits: emulators add an index to it and store it in an int32."""
     return int(stream_keys([seed])[0, stream]) >> 34
+
+
+def seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def global_generators(seed: int) -> Iterator[None]:
+    """Seed the generators that an environment may draw from in place of its own: Python's, NumPy's
+    and PyTorch's. Afterwards they are as the caller left them.
+    """
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()  # noqa: NPY002
+    seed_global_generators(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        if torch:
+            torch.set_rng_state(states[2])

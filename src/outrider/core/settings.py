@@ -36,6 +36,8 @@ class Settings(Checked):
     """Discount of extrinsic rewards, in learning and in `aulc`."""
     horizon: Steps = 1000
     """Steps after which an evaluation episode stops; DANCE divides the step number by it."""
+    whole_episodes: bool = False
+    """Whether evaluation plays on past `horizon`, until the task ends the episode."""
     eval_every: Steps = 1000
     """Steps between evaluations."""
     eval_episodes: Count = 1

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.jit import entry, inlined
+from outrider.core.success import UNTOLD
 
 RECENT_EPISODES = 100
 
@@ -26,6 +27,7 @@ EPISODE = np.dtype([("reward", "f8"), ("length", "i8")])
 MEASURES = (
     "eval_return",
     "eval_discounted_return",
+    "success_rate",
     "train_return",
     "episode_length",
     "cumulative_reward",
@@ -33,6 +35,8 @@ MEASURES = (
     "pairs",
     "states",
 )
+# The first three of them, which come from an evaluation.
+Evaluated = tuple[float, float, float]
 
 
 class Tally(NamedTuple):
@@ -78,6 +82,14 @@ def count_reward(tally: Tally, env: int, reward: float, done: bool) -> None:
 
 
 @inlined
+def count_success(tally: Tally, flag: int) -> None:
+    """A success that pays nothing is a first reward too. Call it after `count_reward`."""
+    totals = tally.totals[0]
+    if totals["first_reward_step"] == 0 and flag == 1:
+        totals["first_reward_step"] = totals["steps"]
+
+
+@inlined
 def count_arrival(tally: Tally, state: int) -> None:
     tally.totals[0]["states"] += tally.visits[state] == 0
     tally.visits[state] += 1
@@ -94,7 +106,7 @@ def count_move(tally: Tally, env: int, state: int, action: int, successor: int) 
 
 
 @inlined
-def snapshot(tally: Tally, evaluation: tuple[float, float], bonus: float, row: NDArray) -> None:
+def snapshot(tally: Tally, evaluation: Evaluated, bonus: float, row: NDArray) -> None:
     """Write the present MEASURES into `row`."""
     totals = tally.totals[0]
     episodes = min(totals["episodes"], RECENT_EPISODES)
@@ -110,27 +122,28 @@ def snapshot(tally: Tally, evaluation: tuple[float, float], bonus: float, row: N
         )
         length += a["length"] + b["length"] + c["length"] + d["length"]
     reward = rewards[0] + rewards[1] + rewards[2] + rewards[3]
-    row[0], row[1] = evaluation
+    row[0], row[1], row[2] = evaluation
     # A length of 0 stands for "no episode has ended": compiled code here must not make NaNs.
-    row[2], row[3] = reward / max(episodes, 1), length / max(episodes, 1)
-    row[4], row[5] = totals["reward"], bonus
-    row[6], row[7] = totals["pairs"], totals["states"]
+    row[3], row[4] = reward / max(episodes, 1), length / max(episodes, 1)
+    row[5], row[6] = totals["reward"], bonus
+    row[7], row[8] = totals["pairs"], totals["states"]
 
 
 @entry
-def count_steps(tally: Tally, rewards: NDArray, done: NDArray, moves: NDArray) -> None:
+def count_steps(
+    tally: Tally, rewards: NDArray, done: NDArray, flags: NDArray, moves: NDArray
+) -> None:
     """[T, N] steps. `moves` has a (state, action, successor) for each, or for no environment."""
     for t in range(len(rewards)):
         for env in range(moves.shape[1]):
             count_move(tally, env, moves[t, env, 0], moves[t, env, 1], moves[t, env, 2])
         for env in range(rewards.shape[1]):
             count_reward(tally, env, rewards[t, env], done[t, env])
+            count_success(tally, flags[t, env])
 
 
 @entry
-def write_snapshot(
-    tally: Tally, evaluation: tuple[float, float], bonus: float, row: NDArray
-) -> None:
+def write_snapshot(tally: Tally, evaluation: Evaluated, bonus: float, row: NDArray) -> None:
     snapshot(tally, evaluation, bonus, row)
 
 
@@ -142,6 +155,9 @@ def scores_and_curves(
     unfinished = curves["episode_length"] == 0
     for name in ("train_return", "episode_length"):
         curves[name] = np.where(unfinished, np.nan, curves[name])
+    curves["success_rate"] = np.where(
+        curves["success_rate"] == UNTOLD, np.nan, curves["success_rate"]
+    )
     pairs, states = curves.pop("pairs"), curves.pop("states")
     if census.reachable_pairs:
         curves["coverage"] = 100 * pairs / census.reachable_pairs
@@ -156,6 +172,7 @@ def scores_and_curves(
         "aulc": totals["aulc"],
         "final_return": curves["eval_return"][:, -1],
         "final_discounted_return": curves["eval_discounted_return"][:, -1],
+        "success_rate": curves["success_rate"][:, -1],
         "final_train_return": curves["train_return"][:, -1],
         "coverage": percent(totals["pairs"], census.reachable_pairs),
         "table_coverage": percent(totals["pairs"], census.table_pairs),

@@ -4,9 +4,11 @@ import importlib.util
 
 from outrider.core.errors import UsageError
 from outrider.envs import atari, gridworld
-from outrider.envs.gymnasium_envs import InLineEnvs, ProcessEnvs
+from outrider.envs.gymnasium_envs import InLineEnvs
 from outrider.envs.make import EnvSource
+from outrider.envs.normalisers import NO_NORMALISERS, Normalisers
 from outrider.envs.pools import AleEnvs, EnvPoolEnvs, envpool_has
+from outrider.envs.processes import ProcessEnvs
 from outrider.envs.vector import Envs
 
 # The back ends that step in the caller's thread.
@@ -50,7 +52,12 @@ def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
 
 
 def make_envs(
-    backend: str, source: EnvSource, num_envs: int, threads: int, counted: bool = False
+    backend: str,
+    source: EnvSource,
+    num_envs: int,
+    threads: int,
+    counted: bool = False,
+    normalisers: Normalisers = NO_NORMALISERS,
 ) -> Envs:
     if backend == "grid":
         return gridworld.GridEnvs(source, num_envs)
@@ -59,5 +66,5 @@ def make_envs(
     if backend == "ale" and source.game:
         return AleEnvs(source.game, num_envs, threads)
     if backend == "processes":
-        return ProcessEnvs(source, num_envs)
-    return InLineEnvs(source, num_envs, counted)
+        return ProcessEnvs(source, num_envs, normalisers)
+    return InLineEnvs(source, num_envs, normalisers, counted)

@@ -1,78 +1,86 @@
-"""The back ends for any Gymnasium environment: in this process, or each in one of its own."""
+"""The back end for any Gymnasium environment, stepped in this process."""
 
-import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
 
 from outrider.core.errors import RunError
+from outrider.core.success import UNTOLD
 from outrider.envs.discrete import MoveRecorder, finite_core
 from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.limits import layers
 from outrider.envs.make import EnvSource
-from outrider.envs.task import is_unaltered, layers
-from outrider.envs.vector import Envs, Step, select
+from outrider.envs.normalisers import Normalisers, read_statistics, write_statistics
+from outrider.envs.player import Player
+from outrider.envs.task import is_unaltered
+from outrider.envs.vector import Envs, Step
 from outrider.envs.views import batch_observations, without_unread
 
 
 class InLineEnvs(Envs):
     """Stepped in turn. `SyncVectorEnv` does the same, but takes longer than a small environment."""
 
-    def __init__(self, source: EnvSource, num_envs: int, counted: bool = False):
+    def __init__(
+        self, source: EnvSource, num_envs: int, normalisers: Normalisers, counted: bool = False
+    ):
         """`counted` environments report their `moves`."""
-        self.num_envs, self.members = (
-            num_envs,
-            [without_unread(source.make()) for _ in range(num_envs)],
-        )
+        self.num_envs, self.normalisers = num_envs, normalisers
+        with ExitStack() as opened:  # so that a failure closes those that were made
+            made = [opened.enter_context(source.make(checked=i == 0)) for i in range(num_envs)]
+            self.members = [without_unread(env) for env in made]
+            own = [(env.observation_space, env.action_space) for env in self.members]
+            if any(pair != own[0] for pair in own):
+                raise RunError(f"{source.name} has different spaces each time that it is made.")
+            self._opened = opened.pop_all()
         self.space = self.members[0].observation_space
-        own = [(env.observation_space, env.action_space) for env in self.members]
-        if any(pair != own[0] for pair in own):
-            raise RunError(f"{source.name} has different spaces each time that it is made.")
         self.finite = [core for core in map(finite_core, self.members) if core]
         if counted and not self.finite:
             self.members = [MoveRecorder(env) for env in self.members]
+        self.players = [Player(env, normalisers) for env in self.members]
 
     def reset(self, seed: int) -> Any:
-        first = [
-            env.reset(seed=seed + index, options=None)[0] for index, env in enumerate(self.members)
-        ]
+        first = [player.reset(seed + index) for index, player in enumerate(self.players)]
         return batch_observations(self.space, first)
 
     def recv(self) -> Step:
-        obs, infos, reward = [], [], np.zeros(self.num_envs)
-        terminated, done = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
-        for index, env in enumerate(self.members):
-            outcome = env.step(self.actions[index])
-            try:
-                seen, reward[index], ended, truncated, info = outcome
-                terminated[index], done[index] = ended, ended or truncated
-            except TypeError, ValueError:
-                raise RunError(
-                    "The environment's step must return (observation, reward, terminated, "
-                    "truncated, info), with one number as the reward and two booleans, not "
-                    f"{reprlib.repr(outcome)}."
-                ) from None
-            obs.append(seen)
-            infos.append(info)
-        final_obs = None
+        players = self.players
+        seen, rewards, rescaled, terminations, truncations = zip(
+            *map(Player.step, players, self.actions, strict=True), strict=True
+        )
+        terminated = np.array(terminations)
+        done, obs, final_obs = terminated | truncations, list(seen), None
+        self.infos, flags = [p.info for p in players], [p.flag for p in players]
         if finished := done.nonzero()[0].tolist():
             # Copied first, since a reset may write into the same array or dictionary.
             final_obs = batch_observations(self.space, [obs[index] for index in finished])
             for index in finished:
-                infos[index] = dict(infos[index])
-                obs[index], _ = self.members[index].reset(seed=None, options=None)
-
-        def read(key: str) -> Any:
-            return [info.get(key) for info in infos]
-
-        return Step(batch_observations(self.space, obs), reward, terminated, done, final_obs, read)
+                self.infos[index] = dict(self.infos[index] or {})
+                obs[index] = players[index].reset()
+        return Step(
+            batch_observations(self.space, obs),
+            np.array(rewards),
+            terminated,
+            done,
+            final_obs,
+            lambda key: [(info or {}).get(key) for info in self.infos],
+            np.array(flags, np.int8) if max(flags) != UNTOLD else None,
+            np.array(rescaled) if self.normalisers.of_rewards else None,
+        )
 
     def close(self) -> None:
+        self._opened.close()
+
+    def statistics(self) -> dict[str, NDArray]:
+        # The last environment's, since that is where a decoupled exploiter acts.
+        return read_statistics(self.members[-1], self.normalisers.of_observations)
+
+    def adopt(self, statistics: Mapping[str, NDArray], frozen: bool) -> None:
         for env in self.members:
-            env.close()
+            write_statistics(env, statistics, frozen)
 
     def moves(self) -> Sequence[tuple[int, int, int]]:
         recorders: list[Any] = self.finite or self.members
@@ -94,37 +102,3 @@ class InLineEnvs(Envs):
             for layer in layers(env):
                 if isinstance(layer, TimeLimit):
                     layer._elapsed_steps = core.episode_steps
-
-
-class ProcessEnvs(Envs):
-    def __init__(self, source: EnvSource, num_envs: int):
-        import loky  # noqa: F401  (registers its way of spawning, which needs no main guard)
-
-        self.num_envs = num_envs
-        self.envs = AsyncVectorEnv(
-            [lambda: without_unread(source.make())] * num_envs,
-            shared_memory=False,
-            context="loky",
-            autoreset_mode=AutoresetMode.DISABLED,
-        )
-
-    def reset(self, seed: int) -> Any:
-        return self.envs.reset(seed=seed)[0]
-
-    def send(self, actions: NDArray) -> None:
-        self.envs.step_async(actions)
-
-    def recv(self) -> Step:
-        obs, reward, terminated, truncated, info = self.envs.step_wait()
-        done, final_obs = terminated | truncated, None
-        if done.any():
-            final_obs = select(obs, done)
-            obs = self.envs.reset(options={"reset_mask": done})[0]
-
-        def read(key: str) -> Any:
-            return info[key] if np.all(info.get(f"_{key}", False)) else None
-
-        return Step(obs, reward, terminated, done, final_obs, read)
-
-    def close(self) -> None:
-        self.envs.close()

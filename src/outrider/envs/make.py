@@ -4,17 +4,19 @@ import importlib
 import inspect
 import os
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id
 
 from outrider.core import minigrid
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, import_extra, import_object, unknown
+from outrider.core.failures import describe_error
 from outrider.envs.atari import Game, make_atari
 from outrider.envs.maze_file import read_maze
 from outrider.envs.views import declare_symbols
@@ -83,39 +85,43 @@ class EnvSource:
     def spec(self) -> EnvSpec:
         return self.registered or _look_up("outrider/Maze-v0" if self.maze else self.name)
 
-    def make(self, **overrides: Any) -> gymnasium.Env:
-        args = {**self.args, **overrides}
+    def make(self, checked: bool = False, **overrides: Any) -> gymnasium.Env:
+        """If `checked`, Gymnasium warns of what is amiss in an id's first reset and step."""
+        try:
+            env = self._make({**self.args, **overrides}, checked)
+        except UsageError as error:
+            if self.maze:
+                raise UsageError(f"{self.name}: {error}") from None
+            raise
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"Cannot make {self.name}: {describe_error(error)}") from error
+        if not isinstance(env, gymnasium.Env):
+            raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")
+        return declare_symbols(env)
+
+    def _make(self, args: dict[str, Any], checked: bool) -> gymnasium.Env:
         if self.factory:
-            env = self.factory(**args)
-            if not isinstance(env, gymnasium.Env):
-                raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")
-            return declare_symbols(env)
+            return self.factory(**args)
         if self.maze:
             # No path is longer than the floor is large, so this limit leaves room for detours.
             limit = max(100, 4 * self.maze.count("."))
             args = {"max_episode_steps": limit, **args, "layout": self.maze}
         if "max_episode_steps" in args:
             check_range("max_episode_steps", args["max_episode_steps"], 1, 10**9)
-        args.setdefault("disable_env_checker", True)
+        if not checked:
+            args.setdefault("disable_env_checker", True)
         vars(sys.modules["__main__"]).update(self.scripted)  # where Gymnasium will look for them
-        try:
-            if game := self.game:
-                return make_atari(self.spec, game, args)
-            return declare_symbols(gymnasium.make(self.spec, **args))
-        except UsageError as error:
-            if self.maze:
-                raise UsageError(f"{self.name}: {error}") from None
-            raise
-        except (
-            gymnasium.error.Error,
-            TypeError,
-            ValueError,
-            LookupError,
-            AttributeError,
-            AssertionError,
-            ImportError,
-        ) as error:
-            raise UsageError(f"Cannot make {self.name}: {error}") from error
+        if game := self.game:
+            return make_atari(self.spec, game, args)
+        return gymnasium.make(self.spec, **args)
+
+    def warn_if_outdated(self) -> None:
+        """Gymnasium does so only when it looks an id up itself."""
+        if self.factory or self.maze or (spec := self.spec).version is None:
+            return
+        if (newest := find_highest_version(spec.namespace, spec.name) or 0) > spec.version:
+            newer = get_env_id(spec.namespace, spec.name, newest)
+            warnings.warn(f"{spec.id} is out of date. Its newest version is {newer}.", stacklevel=1)
 
     def make_renderable(self) -> gymnasium.Env:
         """An environment whose `render` returns pixels."""

@@ -11,12 +11,16 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 from outrider.core.errors import UsageError
+from outrider.core.failures import describe_error
 from outrider.core.minigrid import is_minigrid
+from outrider.core.seeding import global_generators
 from outrider.core.tally import Census
 from outrider.envs.discrete import count_states, finite_core
 from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.limits import layers, time_limit
 from outrider.envs.make import EnvSource
 from outrider.envs.mdp import FiniteMDP, Picture
+from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
 from outrider.envs.toy_text import toy_text_mdp
 
 # Wrappers that are known to change no observation, action or reward.
@@ -37,6 +41,9 @@ class Task:
     """The MDP under any wrappers, whose states measure coverage."""
     observe: Callable[[int], Any] | None = None
     """What the agent sees in each of those states, unless a wrapper may alter it."""
+    normalisers: Normalisers = NO_NORMALISERS
+    only_one: str | None = None
+    """Why there can be only one copy of the environment at a time, if that is so."""
 
     @cached_property
     def picture(self) -> Picture | None:
@@ -74,11 +81,6 @@ class Task:
         return Census(n_states * n_actions, int(acted_in.sum()) * n_actions, int(arrived_in.sum()))
 
 
-def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
-    """The wrappers from the outside in, then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
-
-
 def is_unaltered(env: gymnasium.Env) -> bool:
     """Whether it behaves as its innermost class does. Exact types, as a subclass may differ."""
     *around, _ = layers(env)
@@ -86,9 +88,10 @@ def is_unaltered(env: gymnasium.Env) -> bool:
     return not patched and all(type(wrapper) in TRANSPARENT for wrapper in around)
 
 
+@global_generators(0)
 def inspect_task(source: EnvSource) -> Task:
     with closing(source.make()) as env:
-        limits = [w._max_episode_steps for w in layers(env) if isinstance(w, wrappers.TimeLimit)]
+        source.warn_if_outdated()
         core, unaltered = finite_core(env), is_unaltered(env)
         countable, observe = None, None
         if core:
@@ -100,12 +103,29 @@ def inspect_task(source: EnvSource) -> Task:
                 raise UsageError(
                     f"{source.name} draws a new map each time it is made. Give it a desc."
                 )
-        if countable and countable.horizon:
-            limits.append(countable.horizon)
         if is_minigrid(env):
             env.reset(seed=0)  # some layouts set their limit only now
-            limits.append(env.get_wrapper_attr("max_steps"))
-        limit = min(limits, default=None)
+        limit = time_limit(env)
         countable = countable and replace(countable, horizon=limit)
-        mdp = countable if observe else None
-        return Task(env.observation_space, env.action_space, limit, mdp, countable, observe)
+        return Task(
+            env.observation_space,
+            env.action_space,
+            limit,
+            countable if observe else None,
+            countable,
+            observe,
+            find_normalisers(env),
+            None if observe else _why_only_one(source, env),
+        )
+
+
+def _why_only_one(source: EnvSource, first: gymnasium.Env) -> str | None:
+    try:
+        second = source.make()
+    except Exception as error:
+        cause = describe_error(error.__cause__ or error)
+        return f"making a second copy while one is open fails with {cause}"
+    if second.unwrapped is first.unwrapped:
+        return "it is the same environment each time, not a new one"
+    second.close()
+    return None

@@ -38,9 +38,7 @@ def learner(job: Job, plan: Blueprint, cleanup: ExitStack) -> Learner:
     settings, seed, table = plan.settings, int(job.seeds[0]), job.task.tally_shape
     is_dqn = settings.learner == "dqn"
     groups = [
-        cleanup.enter_context(
-            closing(make_envs(settings.backend, job.source, size, job.env_threads, table != (0, 0)))
-        )
+        cleanup.enter_context(closing(_envs(job, size, counted=table != (0, 0))))
         for size in group_sizes(settings, plan.device)
     ]
     length = dqn.rollout_length(settings) if is_dqn else settings.rollout
@@ -63,9 +61,13 @@ def group_sizes(settings: Any, device: torch.device) -> list[int]:
 
 def evaluation_envs(job: Job, episodes: int) -> Envs:
     settings: Any = job.settings
-    return make_envs(
-        settings.backend, job.source, min(episodes, MAX_EVALUATION_ENVS), job.env_threads
-    )
+    most = settings.num_envs if settings.backend == "processes" else MAX_EVALUATION_ENVS
+    return _envs(job, min(episodes, most))
+
+
+def _envs(job: Job, count: int, counted: bool = False) -> Envs:
+    backend = job.settings.backend  # type: ignore[attr-defined]
+    return make_envs(backend, job.source, count, job.env_threads, counted, job.task.normalisers)
 
 
 def _bonus(job: Job, plan: Blueprint) -> Bonus | None:

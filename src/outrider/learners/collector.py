@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.core import success
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
 from outrider.envs.vector import Envs, Step
@@ -22,7 +23,7 @@ Actor = Callable[[int, slice, NDArray], NDArray]
 
 
 class Rollout(NamedTuple):
-    """Arrays of shape [T, N, ...]; rewards are raw. It is valid until collection goes on."""
+    """Arrays of shape [T, N, ...], with unclipped rewards, valid until collection goes on."""
 
     obs: Tensor
     action: Tensor
@@ -30,6 +31,8 @@ class Rollout(NamedTuple):
     reward: NDArray
     terminated: NDArray
     done: NDArray
+    outcomes: NDArray
+    """How each episode turned out, at its last step; see `core.success`."""
     starts: NDArray
     """[T + 1, N]: whether the observation at that time is an episode's first."""
     following: Tensor
@@ -64,6 +67,12 @@ class Collector(Stateful):
         self.action = np.zeros((*shape, actions.width), actions.dtype)
         self.reward = np.zeros(shape)
         self.terminated, self.done = np.zeros(shape, bool), np.zeros(shape, bool)
+        self.rescaled_reward: NDArray | None = None
+        self.flags, self.outcomes = (
+            np.full(shape, success.UNTOLD, np.int8),
+            np.zeros(shape, np.int8),
+        )
+        self.episode_rewards, self.flags_success = np.zeros(self.num_envs, success.REWARDS), False
         self.starts = np.ones((length + 1, self.num_envs), bool)
         self.difficulty_key, self.difficulty = difficulty_key, np.zeros(shape)
         self.rooms, self.room_numbers = Rooms(self.num_envs), np.zeros(shape, np.uint8)
@@ -93,6 +102,7 @@ class Collector(Stateful):
             self.finals.append((self.t - 1, cut, self.obs[self.t, cut]))
             self.done[self.t - 1] = True
         self.tally.running[:], self.rooms.in_episode[:], self.starts[self.t] = 0, False, True
+        self.episode_rewards[:] = 0
         for group, span in zip(self.groups, self.spans, strict=True):
             self._pack(group.reset(seed + span.start), self.obs[self.t, span])
             group.set_clock(self.steps, self.num_envs)
@@ -128,7 +138,8 @@ class Collector(Stateful):
         self.obs[0], self.starts[0] = self.obs[-1], starts[-1]
         self.t, self.finals = 0, []
         transitions = observed[:-1], torch.from_numpy(self.action).to(self.device), next_obs
-        outcomes = self.reward, self.terminated, self.done
+        reward = self.reward if self.rescaled_reward is None else self.rescaled_reward
+        outcomes = reward, self.terminated, self.done, self.outcomes
         return Rollout(
             *transitions, *outcomes, starts, observed[-1], self.difficulty, self.room_numbers
         )
@@ -136,7 +147,14 @@ class Collector(Stateful):
     def _count(self) -> None:
         rows, self.uncounted = slice(self.t - self.uncounted, self.t), 0
         tally = tallies.Tally(*self.counts)
-        tallies.count_steps(tally, self.reward[rows], self.done[rows], self.moves[rows])
+        reward, done, flags = self.reward[rows], self.done[rows], self.flags[rows]
+        # A task may mention success only when it happens.
+        self.flags_success |= bool((flags != success.UNTOLD).any())
+        flags = flags.clip(0) if self.flags_success else flags
+        tallies.count_steps(tally, reward, done, flags, self.moves[rows])
+        self.outcomes[rows] = success.judge(
+            self.episode_rewards, reward, self.terminated[rows], done, flags
+        )
 
     def _act(self, actor: Actor, t: int, group: Envs, span: slice) -> None:
         self.action[t, span] = rows = actor(t, span, self.obs[t, span])
@@ -149,6 +167,11 @@ class Collector(Stateful):
         self.reward[t, span] = step.reward
         self.terminated[t, span], self.done[t, span] = step.terminated, step.done
         self.starts[t + 1, span] = step.done
+        self.flags[t, span] = success.UNTOLD if step.flags is None else step.flags
+        if step.rescaled_reward is not None:
+            if self.rescaled_reward is None:
+                self.rescaled_reward = self.reward.copy()
+            self.rescaled_reward[t, span] = step.rescaled_reward
         if self.difficulty_key:
             self.difficulty[t, span] = self._read_difficulty(step, self.difficulty_key)
         if self.counts_rooms:
@@ -161,7 +184,7 @@ class Collector(Stateful):
             )
 
     def _read_difficulty(self, step: Step, key: str) -> NDArray:
-        values = np.array(step.info(key), float)  # None becomes NaN
+        values = np.array(step.info(key), float).ravel()  # None becomes NaN
         if not np.isfinite(values).all():
             raise RunError(f"The environment's info has no finite {key!r} at step {self.steps:,}.")
         return values

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
+from outrider.core.evaluation import Evaluation, Evaluator
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Results, Schedule, plan_schedule
-from outrider.core.seeding import Stream, stream_seed
+from outrider.core.seeding import Stream, global_generators, stream_seed
 from outrider.learners import assembly, checkpoint
-from outrider.learners.evaluation import evaluate
+from outrider.learners.evaluation import play
 from outrider.learners.maps import draw_maps
 from outrider.learners.tensorboard import EventLog
 from outrider.networks.state import Stateful
@@ -25,7 +26,7 @@ CHECKPOINT_SECONDS = 60.0
 # Vector steps between looks at the clock and at the signal to stop.
 STRIDE = 32
 POINTS_PER_EVALUATION = 5
-EVALUATED = ("eval_return", "eval_discounted_return", "termination_rate")
+EVALUATED = ("eval_return", "eval_discounted_return", "success_rate", "termination_rate")
 
 Point = dict[str, float]
 
@@ -34,6 +35,7 @@ def train(job: Job, signals: NDArray) -> Results:
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(job.threads)
+        cleanup.enter_context(global_generators(stream_seed(int(job.seeds[0]), Stream.ENVIRONMENT)))
         try:
             return Run(job, cleanup).finish(signals)
         except FloatingPointError as error:
@@ -56,12 +58,14 @@ class Run(Stateful):
         self.evaluation_envs = functools.cache(
             lambda episodes: cleanup.enter_context(closing(assembly.evaluation_envs(job, episodes)))
         )
+        self.evaluator = Evaluator(job.settings)
         self.folder = job.folder / f"seed-{self.seed}"
 
         self.measured_at, self.seconds = 0, 0.0
         self.points: dict[int, Point] = {}
         self.frames: dict[int, dict[str, NDArray]] = {}
         self.notes: list[str] = []
+        self.wrapper_statistics: dict[str, NDArray] = {}
         self._resume()
         self.events = cleanup.enter_context(closing(EventLog(self.folder, self.measured_at)))
 
@@ -85,7 +89,7 @@ class Run(Stateful):
         self._save()
 
         # The last measurement stays out of the checkpoint: a longer run would not have made it.
-        final = self._measure(steps, settings.final_episodes)
+        final = self._measure(steps, settings.final_episodes, final=True)
         if steps % settings.eval_every:
             self.events.write(steps, final, self.learner)
         return self._results(schedule, final)
@@ -93,7 +97,7 @@ class Run(Stateful):
     def _results(self, schedule: Schedule, final: Point) -> Results:
         collector, steps = self.learner.collector, self.job.steps
         points = [*(self.points[mark] for mark in schedule.curve_steps[:-1]), final]
-        series = {name: np.array([[point[name] for point in points]]) for name in final}
+        series = {name: np.array([[point.get(name, np.nan) for point in points]]) for name in final}
         tallied = np.stack([series.pop(name) for name in tallies.MEASURES], axis=-1)
         scores, curves = tallies.scores_and_curves(
             collector.tally.totals, tallied, self.task.census
@@ -103,7 +107,7 @@ class Run(Stateful):
 
         frames = {**self.frames, steps: draw_maps(self.learner, self.blueprint, self.task)}
         shown = [frames[min(frames, key=lambda at: abs(at - mark))] for mark in schedule.map_steps]
-        weights = self.learner.exploiter.state_dict()
+        weights = {k: w.cpu().numpy() for k, w in self.learner.exploiter.state_dict().items()}
         return Results(
             seeds=self.job.seeds,
             steps=steps,
@@ -112,8 +116,10 @@ class Run(Stateful):
             curves=curves | series,
             map_steps=schedule.map_steps,
             maps={name: np.stack([frame[name] for frame in shown]) for name in shown[-1]},
-            policy={name: weight.cpu().numpy()[None] for name, weight in weights.items()},
-            notes=self.notes,
+            policy={
+                name: array[None] for name, array in (weights | self.wrapper_statistics).items()
+            },
+            notes=self.notes + self.evaluator.report_cuts(),
         )
 
     def _train_until(self, mark: int, signals: NDArray) -> None:
@@ -127,19 +133,15 @@ class Run(Stateful):
             if self._clock.elapsed >= self._clock.next_save:
                 self._save()
 
-    def _measure(self, mark: int, episodes: int) -> Point:
+    def _measure(self, mark: int, episodes: int, final: bool = False) -> Point:
         """The present measurements; the exploiter's are NaN if `episodes` is 0."""
         learner, row = self.learner, np.zeros(len(tallies.MEASURES))
-        tallies.write_snapshot(learner.collector.tally, (0.0, 0.0), learner.mean_bonus, row)
-        evaluation = (math.nan,) * len(EVALUATED)
+        tallies.write_snapshot(learner.collector.tally, (0.0, 0.0, 0.0), learner.mean_bonus, row)
+        evaluation: tuple[float, ...] = (math.nan,) * len(EVALUATED)
         if episodes:
-            with learner.timed("evaluate"):
-                envs = self.evaluation_envs(episodes)
-                seed = stream_seed(self.seed, Stream.EVALUATION)
-                envs.set_clock(mark - 1, 0)  # the world as the last training step found it
-                evaluation = evaluate(
-                    learner.exploiter, self.blueprint, envs, episodes, [seed, mark]
-                )
+            seed = stream_seed(self.seed, Stream.EVALUATION) ^ mark
+            with learner.timed("evaluate"), global_generators(seed):
+                evaluation = self._evaluate(mark, episodes, final)
         point = dict(
             zip((*tallies.MEASURES, *EVALUATED), (*row.tolist(), *evaluation), strict=True)
         )
@@ -149,9 +151,28 @@ class Run(Stateful):
             learner.collector.rooms.measures() if learner.collector.counts_rooms else {}
         )
 
+    def _evaluate(self, mark: int, episodes: int, final: bool) -> Evaluation:
+        learner, seed = self.learner, stream_seed(self.seed, Stream.EVALUATION)
+        envs = training = learner.collector.groups[-1]
+        if not self.task.only_one:
+            envs = self.evaluation_envs(episodes)
+            envs.set_clock(mark - 1, 0)  # the world as the last training step found it
+            envs.adopt(training.statistics(), frozen=True)
+        longest = int(learner.collector.tally.recent["length"].max())
+        limit = self.evaluator.step_limit(episodes, longest, final)
+        played = play(learner.exploiter, self.blueprint, envs, episodes, limit, [seed, mark])
+        if envs is training and not final:
+            self._restart_episodes()
+        return self.evaluator.score(played, longest)
+
+    def _restart_episodes(self) -> None:
+        seed = stream_seed(self.seed, Stream.ENVIRONMENT)
+        self.learner.restart_episodes((seed + self.learner.collector.steps) % 2**30)
+
     def _save(self) -> None:
         self.seconds = self._clock.elapsed
         with self.learner.timed("checkpoint"):
+            self.wrapper_statistics = self.learner.collector.groups[-1].statistics()
             envs = [group.save() for group in self.learner.collector.groups]
             checkpoint.save(self.folder, self, envs)
         # However large the replay, saving takes at most a twentieth of the time.
@@ -169,8 +190,10 @@ class Run(Stateful):
                 f"Its checkpoint is already at step {collector.steps:,}, past the budget of "
                 f"{self.job.steps:,}. Raise the budget, or use another folder."
             )
+        for group in collector.groups:
+            group.adopt(self.wrapper_statistics, frozen=False)
         if None in envs:
-            self.learner.restart_episodes((seed + collector.steps) % 2**30)
+            self._restart_episodes()
             self.notes.append(
                 f"Seed {self.seed} resumed at step {collector.steps:,} with new episodes, because "
                 "its environment's state cannot be saved."

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.transitions import Batch
 from outrider.core.errors import RunError
+from outrider.core.success import FAILED, UNFINISHED
 from outrider.core.tally import RECENT_EPISODES
 from outrider.learners.advantages import finished_returns
 from outrider.learners.collector import Collector, Rollout
@@ -103,6 +104,12 @@ class Learner(Stateful):
         if self.settings.reward_free:
             return np.zeros_like(rollout.reward)
         return np.sign(rollout.reward) if self.settings.clip_rewards else rollout.reward
+
+    def outcomes(self, rollout: Rollout) -> NDArray:
+        """How episodes turned out, as learners see it. With no reward, none does well."""
+        if self.settings.reward_free:
+            return np.where(rollout.outcomes == UNFINISHED, UNFINISHED, FAILED)
+        return rollout.outcomes
 
     def admit(self, rollout: Rollout, scored: bool = True) -> tuple[Batch, NDArray]:
         """Show a rollout to the bonus. Returns its transitions, time-major, and [T, N] bonuses."""

@@ -1,6 +1,5 @@
 """PPO in every mode. When decoupled, each policy learns off-policy from the other's steps."""
 
-import math
 from collections import deque
 
 import numpy as np
@@ -10,13 +9,12 @@ from torch import Tensor
 
 from outrider.bonuses.base import Bonus
 from outrider.core.settings import PPOSettings
+from outrider.core.success import COSTLY, ENDED, PAID, SUCCEEDED, UNFINISHED
 from outrider.core.tally import RECENT_EPISODES
 from outrider.learners.actor_critic import ActorCritic
-from outrider.learners.advantages import finished_returns
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.ppo_agent import PPOAgent, Review, RewardStream
-from outrider.learners.success import shows_a_goal, success_rate
 from outrider.networks.graphed import Graphed
 from outrider.networks.state import Modules, seeded
 
@@ -64,8 +62,7 @@ class PPO(Learner):
         learned, since no step shows it its mistakes.
         """
         self.noise = explorer.noise((collector.length, settings.num_envs), self.rng)
-        self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.returns_so_far, self.worst_return = np.zeros(settings.num_envs), math.inf
+        self.did_well: deque[bool] = deque(maxlen=RECENT_EPISODES)
 
     @property
     def exploiter(self) -> Network:
@@ -101,10 +98,13 @@ class PPO(Learner):
         # An untrained policy is all but uniform, so warming up is only a matter of not learning.
         warming_up = self.collector.steps <= settings.warmup
         batch, bonuses = self.admit(rollout, scored=not warming_up)
-        earned = self.task_rewards(rollout)
+        earned, rollout = (
+            self.task_rewards(rollout),
+            rollout._replace(outcomes=self.outcomes(rollout)),
+        )
         # Until then, an exploiter that acted would only waste steps.
-        self.exploitable |= shows_a_goal(earned, rollout.terminated)
-        success = self._success_rate(earned, rollout.done, rollout.starts[0])
+        self.exploitable |= _has_an_aim(earned, rollout.terminated, rollout.outcomes)
+        success = self._share_doing_well(rollout.outcomes)
         # A bonus soon teaches a policy to shun the actions that seldom do anything, such as
         # dropping a key, and the first reward may need just those. Later the barrier only costs.
         barrier = settings.barrier * max(0.0, 1 - success / BARRIER_ENDS)
@@ -142,9 +142,20 @@ class PPO(Learner):
             distributions=joined(explorer.distributions, exploiter.distributions),
         )
 
-    def _success_rate(self, rewards: NDArray, done: NDArray, fresh: NDArray) -> float:
-        self.returns_so_far[fresh] = 0  # a resumed run may have cut episodes short
-        finished = finished_returns(self.returns_so_far, rewards, done).tolist()
-        self.returns.extend(finished)
-        self.worst_return = min([self.worst_return, *finished])
-        return success_rate(self.returns, self.worst_return)
+    def _share_doing_well(self, outcomes: NDArray) -> float:
+        """The share of the last 100 episodes that succeeded or, in a task that shows no success,
+        had rewards to learn from. One that merely ended its costs may have done so by dying.
+        """
+        finished = outcomes[outcomes != UNFINISHED]
+        self.did_well.extend(np.isin(finished, (SUCCEEDED, PAID, COSTLY)).tolist())
+        return sum(self.did_well) / RECENT_EPISODES
+
+
+def _has_an_aim(rewards: NDArray, terminated: NDArray, outcomes: NDArray) -> bool:
+    """Whether a rollout shows something to exploit: a reward, a success, an end to the costs or,
+    where every step costs, a lower cost.
+    """
+    if rewards.max() > 0 or np.isin(outcomes, (SUCCEEDED, ENDED)).any():
+        return True
+    along_the_way = rewards[~terminated]
+    return bool(along_the_way.size and along_the_way.min() < along_the_way.max() < 0)

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.core.success import ENDED, SUCCEEDED, UNFINISHED
 from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.collector import Rollout
 from outrider.learners.learner import Blueprint
-from outrider.learners.success import reached_a_goal
 from outrider.networks.graphed import Graphed
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful
@@ -55,7 +55,9 @@ def _gradient_step(
 
 
 class SelfImitation(Stateful):
-    """A ring of successful episodes' steps, with their extrinsic returns."""
+    """A ring of steps and their extrinsic returns, from episodes that succeeded, were paid, or
+    ended their costs.
+    """
 
     def __init__(self, blueprint: Blueprint, network: ActorCritic, optimiser: Adam):
         super().__init__()
@@ -86,10 +88,11 @@ class SelfImitation(Stateful):
                 earned = np.concatenate(
                     [*(piece[-1] for piece in pieces), rewards[first : last + 1, env]]
                 )
-                ended = rollout.terminated[last, env]
-                if reached_a_goal(earned, ended):
+                outcome = rollout.outcomes[last, env]
+                if outcome in (SUCCEEDED, ENDED) or (outcome != UNFINISHED and earned.max() > 0):
                     pieces.append(tuple(part[first : last + 1, env] for part in steps))
-                    self._store(pieces, 0.0 if ended else float(review.final_values[last, env, 0]))
+                    stops = rollout.terminated[last, env] or self.settings.timeout_is_terminal
+                    self._store(pieces, 0.0 if stops else float(review.final_values[last, env, 0]))
                 pieces.clear()
                 first = last + 1
             pieces.append(tuple(part[first:, env].clone() for part in steps))

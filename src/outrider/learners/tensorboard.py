@@ -8,6 +8,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from outrider.core.success import UNTOLD
 from outrider.learners.learner import Learner
 
 
@@ -30,6 +31,8 @@ class EventLog:
             "evaluation/termination_rate": measured["termination_rate"],
             **{f"seconds/{phase}": seconds for phase, seconds in learner.seconds.items()},
         }
+        if measured["success_rate"] != UNTOLD:
+            scalars["evaluation/success_rate"] = measured["success_rate"]
         if measured["episode_length"]:
             scalars["train/return"] = measured["train_return"]
             scalars["train/episode_length"] = measured["episode_length"]

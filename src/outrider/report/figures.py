@@ -37,7 +37,7 @@ MAX_LINES = 20
 LIMITS = {
     **dict.fromkeys(["coverage", "table_coverage", "state_coverage"], (0, 100)),
     **dict.fromkeys(["episode_length", "rooms", "episode_rooms"], (0, None)),
-    "termination_rate": (0, 1),
+    **dict.fromkeys(["success_rate", "termination_rate"], (0, 1)),
 }
 # A tenth of a point is as fine as a screen shows, and halves the file.
 PATH_POINT = re.compile(rb"^(L) (-?\d+\.\d)\d* (-?\d+\.\d)\d* $", re.MULTILINE)

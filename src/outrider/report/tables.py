@@ -10,6 +10,7 @@ from outrider.study.storage.presentation import MEASURES
 USUAL_COLUMNS = [
     "aulc",
     "final_return",
+    "success_rate",
     "final_train_return",
     "coverage",
     "state_coverage",
@@ -40,6 +41,9 @@ def results_table(panel: Panel) -> Table:
     }
     thresholds = [name for series in panel.series for name in series.solved]
     usual = [name for name in USUAL_COLUMNS if name != "aulc" or panel.discounts_alike]
+    # A mean over the seeds that happen to have one would be biased.
+    if not all(np.isfinite(series.scores("success_rate")).all() for series in panel.series):
+        usual.remove("success_rate")
     for measure in dict.fromkeys([panel.measure, *thresholds, *(panel.columns or usual)]):
         estimates = [series.estimate(measure) for series in panel.series]
         if measure == panel.measure or any(abs(estimate.mean) > 0 for estimate in estimates):

@@ -19,6 +19,7 @@ def train(job: Job, signals: NDArray) -> Results:
     rules = kernels.learner.rules_from(settings)
     schedule = plan_schedule(job.steps, settings.eval_every)
     records = new_records(len(job.seeds), schedule, task)
+    notes = []
     if task.mdp:
         protocol = kernel.Protocol(
             schedule,
@@ -34,7 +35,9 @@ def train(job: Job, signals: NDArray) -> Results:
     else:
         start = time.perf_counter()
         for row in range(len(job.seeds)):
-            stepped.train_seed(job, row, kernels, rules, schedule, records, signals)
+            notes += stepped.train_seed(job, row, kernels, rules, schedule, records, signals)
     if signals[STOP]:
         raise Stopped
-    return as_results(records, job.seeds, schedule, task.census, time.perf_counter() - start)
+    results = as_results(records, job.seeds, schedule, task.census, time.perf_counter() - start)
+    results.notes = notes
+    return results

@@ -84,7 +84,7 @@ def _advance(
 ) -> bool:
     """Train and measure up to the next point of the curves. False if the agent needs room."""
     cursor, totals, schedule = run.cursor[0], run.tally.totals[0], protocol.schedule
-    point, evaluation = cursor["point"], (0.0, 0.0)
+    point, evaluation = cursor["point"], (0.0, 0.0, 0.0)
     while totals["steps"] < schedule.curve_steps[point]:
         until = min(cursor["next_evaluation"], schedule.curve_steps[point])
         if not _interact(learner, agent, world, run, until):
@@ -180,18 +180,24 @@ def kernels_for(learner: ModuleType) -> Kernels:
         tally: tallies.Tally,
         move: tuple[int, int, int],
         counted: tuple[int, int, int],
-        reward: float,
+        rewards: tuple[float, float],
         ended: bool,
         cut: bool,
+        flag: int,
         next_state: int,
     ) -> tuple[int, float, bool]:
-        """Learn, tally and act in one call. Returns the action, the bonus, and `is_full`."""
+        """Learn, tally and act in one call. `rewards` are the task's own and the learner's, and a
+        `next_state` of −1 abandons the episode. Returns the action, the bonus, and `is_full`.
+        """
         state, action, successor = np.uint32(move[0]), np.uint32(move[1]), np.uint32(move[2])
-        bonus = learner.learn(agent, state, action, reward, successor, ended, cut)
+        abandoned = next_state < 0
+        bonus = learner.learn(agent, state, action, rewards[1], successor, ended, cut or abandoned)
         if tally.tried.size:
             tallies.count_move(tally, 0, *counted)
-        tallies.count_reward(tally, 0, reward, ended or cut)
-        return learner.act(agent, np.uint32(next_state)), bonus, learner.is_full(agent)
+        tallies.count_reward(tally, 0, rewards[0], ended or cut)
+        tallies.count_success(tally, flag)
+        next_action = 0 if abandoned else learner.act(agent, np.uint32(next_state))
+        return next_action, bonus, learner.is_full(agent)
 
     def greedy(agent: Any, state: int) -> int:
         return learner.greedy(agent, state)

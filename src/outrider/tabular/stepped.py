@@ -2,7 +2,8 @@
 
 import functools
 import math
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
+from outrider.core.evaluation import Episode, Evaluator
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Schedule
-from outrider.core.seeding import Stream, stream_keys, stream_seed
+from outrider.core.seeding import Stream, global_generators, stream_keys, stream_seed
 from outrider.envs.discrete import finite_core, state_index
+from outrider.envs.normalisers import Normalisers, read_statistics, write_statistics
+from outrider.envs.player import Player
 from outrider.tabular.kernel import Kernels
 from outrider.tabular.records import Records
 
@@ -22,28 +26,20 @@ from outrider.tabular.records import Records
 class _Numbered:
     """An environment seen as state numbers and action numbers."""
 
-    def __init__(self, env: gymnasium.Env, seed: int):
-        self.env, self.core = env, finite_core(env)
+    def __init__(self, env: gymnasium.Env, normalisers: Normalisers, seed: int):
+        self.env, self.player, self.core = env, Player(env, normalisers), finite_core(env)
         self.space, self.first_action = env.observation_space, int(env.action_space.start)  # type: ignore[attr-defined]
         self.seed: int | None = seed
 
     def reset(self) -> int:
-        observation, self.seed = self.env.reset(seed=self.seed)[0], None
+        observation, self.seed = self.player.reset(self.seed), None
         return state_index(self.space, observation)
 
-    def step(self, action: int) -> tuple[int, float, bool, bool]:
-        observation, reward, terminated, truncated, _ = self.env.step(action + self.first_action)
-        if not math.isfinite(reward):
-            raise RunError(f"The environment's reward is {reward}.")
-        return (
-            state_index(self.space, observation),
-            float(reward),
-            bool(terminated),
-            bool(truncated),
-        )
-
-    def close(self) -> None:
-        self.env.close()
+    def step(self, action: int) -> tuple[int, tuple[float, float], bool, bool]:
+        observation, reward, rescaled, ended, cut = self.player.step(action + self.first_action)
+        if not math.isfinite(reward + rescaled):
+            raise RunError(f"The environment's reward is {reward + rescaled}.")
+        return state_index(self.space, observation), (reward, rescaled), ended, cut
 
 
 def train_seed(
@@ -54,25 +50,45 @@ def train_seed(
     schedule: Schedule,
     records: Records,
     signals: NDArray,
-) -> None:
-    seed, settings = int(job.seeds[row]), job.settings
+) -> list[str]:
+    """Returns notes for the report."""
+    seed, settings, task = int(job.seeds[row]), job.settings, job.task
     key = stream_keys([seed])[0, Stream.LEARNER]
-    agent = kernels.learner.create(rules, *job.task.table_shape, key)
-    tally = tallies.new_tally(1, *job.task.tally_shape)
+    agent = kernels.learner.create(rules, *task.table_shape, key)
+    tally, evaluator = tallies.new_tally(1, *task.tally_shape), Evaluator(settings)
     points = {int(step): point for point, step in enumerate(schedule.curve_steps)}
-    with (
-        closing(_Numbered(job.source.make(), stream_seed(seed, Stream.ENVIRONMENT))) as env,
-        closing(_Numbered(job.source.make(), stream_seed(seed, Stream.EVALUATION))) as examined,
-    ):
+
+    def make(stream: Stream) -> _Numbered:
+        made = cleanup.enter_context(job.source.make(checked=stream == Stream.ENVIRONMENT))
+        return _Numbered(made, task.normalisers, stream_seed(seed, stream))
+
+    def evaluate(step: int, episodes: int, final: bool) -> tallies.Evaluated:
+        if examined is not env:
+            statistics = read_statistics(env.env, task.normalisers.of_observations)
+            write_statistics(examined.env, statistics, frozen=True)
+            if examined.core:
+                examined.core.clock, examined.core.clock_rate = step - 1, 0
+        longest = int(tally.recent["length"].max())
+        limit = evaluator.step_limit(episodes, longest, final)
+        greedy = functools.cache(functools.partial(kernels.greedy, agent))
+        with global_generators(stream_seed(seed, Stream.EVALUATION) ^ step):
+            played = [_play(examined, greedy, limit) for _ in range(episodes)]
+        return evaluator.score(played, longest)[:3]
+
+    with global_generators(stream_seed(seed, Stream.ENVIRONMENT)), ExitStack() as cleanup:
+        env = make(Stream.ENVIRONMENT)
+        examined = env if task.only_one else make(Stream.EVALUATION)
         state, bonuses, last_point = env.reset(), 0.0, 0
         action = kernels.act(agent, state)
         for step in range(1, job.steps + 1):
-            successor, reward, ended, cut = env.step(action)
-            move = (state, action, successor)
+            successor, rewards, ended, cut = env.step(action)
+            move, flag = (state, action, successor), env.player.flag
             counted = env.core.last_move if env.core else move
-            state = env.reset() if ended or cut else successor
+            evaluates = step % settings.eval_every == 0
+            lends_env = evaluates and examined is env
+            state = -1 if lends_env else env.reset() if ended or cut else successor
             action, bonus, full = kernels.step(
-                agent, tally, move, counted, reward, ended, cut, state
+                agent, tally, move, counted, rewards, ended, cut, flag, state
             )
             bonuses += bonus
             if full:
@@ -80,11 +96,14 @@ def train_seed(
             if signals[STOP]:
                 raise Stopped
 
-            if step % settings.eval_every == 0:
-                evaluation = _evaluate(kernels, agent, examined, job, step, settings.eval_episodes)
+            if evaluates:
+                evaluation = evaluate(step, settings.eval_episodes, final=False)
                 tally.totals["aulc"] += evaluation[1]
+            if lends_env:
+                tally.running[:], state = 0, env.reset()
+                action = kernels.act(agent, state)
             if step == job.steps:
-                evaluation = _evaluate(kernels, agent, examined, job, step, settings.final_episodes)
+                evaluation = evaluate(step, settings.final_episodes, final=True)
             if step in points:
                 snapshot = records.snapshots[row, points[step]]
                 tallies.write_snapshot(tally, evaluation, bonuses / (step - last_point), snapshot)
@@ -93,21 +112,14 @@ def train_seed(
                 if records.visits.size:
                     records.visits[np.equal(schedule.map_steps, step)] += tally.visits
     kernels.finish(agent, tally, records, row)
+    return evaluator.report_cuts()
 
 
-def _evaluate(
-    kernels: Kernels, agent: Any, env: _Numbered, job: Job, step: int, episodes: int
-) -> tuple[float, float]:
-    """The greedy policy's mean return, raw and discounted."""
-    if env.core:
-        env.core.clock, env.core.clock_rate = step - 1, 0
-    greedy = functools.cache(functools.partial(kernels.greedy, agent))
-    raw, discounted = 0.0, 0.0
-    for _ in range(episodes):
-        state = env.reset()
-        for t in range(job.settings.horizon):
-            state, reward, ended, cut = env.step(greedy(state))
-            raw, discounted = raw + reward, discounted + job.settings.gamma**t * reward
-            if ended or cut:
-                break
-    return raw / episodes, discounted / episodes
+def _play(env: _Numbered, greedy: Callable[[int], int], limit: int) -> Episode:
+    state, rewards = env.reset(), []
+    for _ in range(limit):
+        state, (reward, _), ended, cut = env.step(greedy(state))
+        rewards.append(reward)
+        if ended or cut:
+            break
+    return Episode(np.array(rewards), ended, cut, env.player.flag)

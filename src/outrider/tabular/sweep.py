@@ -48,7 +48,7 @@ class Rules(NamedTuple):
 
 
 def rules_from(settings: SweepSettings) -> Rules:
-    routes = settings.decoupled and settings.bonus == "recency"
+    routes = settings.decoupled and settings.bonus == "recency" and settings.beta > 0
     explorer = Objective(routes, settings.explorer_extrinsic_weight, settings.beta, settings.gamma)
     return Rules(
         behaviour.habits_from(settings),

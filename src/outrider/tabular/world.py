@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.core import success
 from outrider.core.jit import entry, inlined, outlined
+from outrider.core.tally import Evaluated
 from outrider.envs.mdp import FiniteMDP
 from outrider.tabular import rng
 
@@ -55,7 +57,9 @@ def step(world: World, phase: int, state: int, action: int, generator: NDArray) 
     return world.outcomes[phase, state, action, index]
 
 
-LAST_EPISODE = np.dtype([("phase", "i8"), ("length", "i8"), ("raw", "f8"), ("discounted", "f8")])
+LAST_EPISODE = np.dtype(
+    [("phase", "i8"), ("length", "i8"), ("raw", "f8"), ("discounted", "f8"), ("success_rate", "f8")]
+)
 
 
 class Examiner(NamedTuple):
@@ -66,6 +70,8 @@ class Examiner(NamedTuple):
     last: NDArray  # [1] of LAST_EPISODE
     path: NDArray  # (state, action) of its distinct states, in order
     place: NDArray  # [states]: a state's row in `path`, if it has one
+    rewards: NDArray  # [1] of success.REWARDS
+    outcomes: NDArray  # how many episodes had each
 
 
 @entry
@@ -78,6 +84,8 @@ def new_examiner(world: World, gamma: float, horizon: int, key: np.uint64) -> Ex
         np.zeros(1, LAST_EPISODE),
         np.zeros((n_states, 2), np.uint32),
         np.zeros(n_states, np.uint32),
+        np.zeros(1, success.REWARDS),
+        np.zeros(success.N_OUTCOMES, np.int64),
     )
     examiner.generator[0], examiner.last[0]["phase"] = key, -1
     return examiner
@@ -86,26 +94,29 @@ def new_examiner(world: World, gamma: float, horizon: int, key: np.uint64) -> Ex
 @inlined
 def evaluate(
     learner: ModuleType, agent: Any, world: World, phase: int, examiner: Examiner, episodes: int
-) -> tuple[float, float]:
-    """The greedy policy's mean return, raw and discounted."""
+) -> Evaluated:
+    """The greedy policy's mean return, raw and discounted, and its success rate."""
     last, path = examiner.last[0], examiner.path
     if world.deterministic:
         episodes, row = 1, 0
         while row < last["length"] and learner.greedy(agent, path[row, 0]) == path[row, 1]:
             row += 1
         if row == last["length"] and phase == last["phase"]:
-            return last["raw"], last["discounted"]
+            return last["raw"], last["discounted"], last["success_rate"]
     return _play(learner, agent, world, phase, examiner, episodes)
 
 
 @outlined
 def _play(
     learner: ModuleType, agent: Any, world: World, phase: int, examiner: Examiner, episodes: int
-) -> tuple[float, float]:
+) -> Evaluated:
     last, path = examiner.last[0], examiner.path
     raw, discounted, length = 0.0, 0.0, 0
+    for kind in range(success.N_OUTCOMES):
+        examiner.outcomes[kind] = 0
     for _ in range(episodes):
-        state, discount, rewarded = first_state(world, examiner.generator), 1.0, False
+        state, discount = first_state(world, examiner.generator), 1.0
+        rewarded = terminated = False
         for _ in range(examiner.horizon):
             place = examiner.place[state]
             if place < length and path[place, 0] == state:
@@ -118,10 +129,14 @@ def _play(
             outcome = step(world, phase, state, path[place, 1], examiner.generator)
             raw += outcome["reward"]
             discounted += discount * outcome["reward"]
-            if outcome["ends"]:
+            success.add_reward(examiner.rewards[0], outcome["reward"])
+            terminated = outcome["ends"] != 0
+            if terminated:
                 break
             rewarded |= outcome["reward"] != 0
             state, discount = outcome["successor"], discount * examiner.gamma
+        examiner.outcomes[success.conclude(examiner.rewards[0], terminated, success.UNTOLD)] += 1
     last["phase"], last["length"] = phase, length
     last["raw"], last["discounted"] = raw / episodes, discounted / episodes
-    return last["raw"], last["discounted"]
+    last["success_rate"] = success.share_of_successes(examiner.outcomes)
+    return last["raw"], last["discounted"], last["success_rate"]

@@ -59,7 +59,7 @@ def check_names(
 
 def check_combination(learner: str, bonus: str, mode: str) -> None:
     """Refuse a combination that makes no sense, naming the nearest one that does."""
-    if bonus == "none" and mode != "integrated":
+    if bonus == "none" and mode == "decoupled-intrinsic":
         raise UsageError(
             f"The mode {mode!r} needs a bonus for its explorer to follow. "
             "Choose one, or use the mode 'integrated'."

@@ -10,7 +10,7 @@ from outrider.envs.make import EnvSource
 from outrider.envs.task import Task
 from outrider.study.config.catalogue import TABULAR_BONUSES, factors, is_tabular
 
-# Evaluation episodes stop here where a task has no limit of its own.
+# The length of an episode that is assumed where a task declares no limit.
 HORIZON = 1000
 # The larger tabular learner's, once every pair has been tried.
 BYTES_PER_PAIR = 250
@@ -69,9 +69,15 @@ def steps(task: Task, learner: str) -> int:
 
 
 def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
+    """The bonus has a say in its own weight alone, so that a comparison of bonuses is one."""
     chosen: dict[str, Any] = {"horizon": task.limit or HORIZON}
+    if task.countable:
+        chosen["horizon"] = task.limit or max(HORIZON, task.countable.n_states)
+    else:
+        chosen["whole_episodes"] = True  # the task may keep a limit that it does not declare
     if is_tabular(learner):
-        return chosen | _tabular(task, learner, bonus, mode)
+        beta = 0.001 if "recency" in bonus else 0.01
+        return chosen | _tabular(task, learner, mode) | {"beta": beta}
     images = sight(task) == "large images"
     chosen |= {"normalize": "rms", "precision": "auto"}
     chosen |= {"clip_rewards": source.game is not None}
@@ -81,25 +87,29 @@ def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str)
             if images
             else {"eval_episodes": 8, "final_episodes": 32}
         )
-    return chosen | (_ppo(task, bonus, mode) if learner == "ppo" else _dqn(task, images, mode))
+    chosen |= _ppo(task, mode) if learner == "ppo" else _dqn(task, images, mode)
+    if task.only_one:
+        # Each update still gets as many steps.
+        chosen |= {"num_envs": 1, "rollout": chosen.get("rollout", 1) * chosen["num_envs"]}
+    return chosen
 
 
-def _tabular(task: Task, learner: str, bonus: str, mode: str) -> dict[str, Any]:
+def _tabular(task: Task, learner: str, mode: str) -> dict[str, Any]:
     # γ = 1 − 1/reach. Too short a reach loses distant rewards; one past the time limit prefers
     # safe detours that the limit cuts off. Dyna's bonus swamps the reward at a long reach.
     longest_path = task.limit or max(HORIZON, task.table_shape[0] if task.table_shape else 0)
     reach = (
         min(max(longest_path, 100), 10**6) if learner == "sweep" else max(20, longest_path // 50)
     )
-    chosen: dict[str, Any] = {"gamma": 1 - 1 / reach, "beta": 0.001 if "recency" in bonus else 0.01}
+    chosen: dict[str, Any] = {"gamma": 1 - 1 / reach}
     if task.mdp is None:
         chosen |= {"eval_episodes": 20, "final_episodes": 200}
     elif not task.mdp.is_deterministic:
         chosen |= {"eval_episodes": 100, "final_episodes": 10_000}
-    if learner == "sweep" and (bonus, mode) == ("recency", "decoupled"):
+    if (learner, mode) == ("sweep", "decoupled"):
         chosen["exploit_share"] = 0.5
-    if bonus == "none":
-        chosen |= {"epsilon": 1.0, "epsilon_final": 0.05, "planning": "visited"}
+    if mode == "integrated":
+        chosen |= {"epsilon": 1.0, "epsilon_final": 0.05}
     return chosen
 
 
@@ -125,7 +135,7 @@ def _replay_size(task: Task) -> int:
     return _round(min(10**6, 10**6 * 84 * 84 * layout.frames / layout.row_bytes))
 
 
-def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
+def _ppo(task: Task, mode: str) -> dict[str, Any]:
     chosen: dict[str, Any] = {"max_grad_norm": 0.5, "exploiter_sil": True, "beta": 0.02}
     if sight(task) == "states":
         # Short rollouts, because the bonus of so small a space changes quickly.
@@ -138,10 +148,9 @@ def _ppo(task: Task, bonus: str, mode: str) -> dict[str, Any]:
         chosen |= {"hidden": (512,), "lr": 2.5e-4, "clip": 0.1}
     if sight(task) == "small views":
         # A view says little about the bonus that is far ahead, so a long reach only adds noise.
-        chosen |= {"hidden": (128, 64), "lr": 1e-3, "beta": 0.01, "intrinsic_gamma": 0.95}
-        if bonus != "none":
-            # At this rate, a policy that does not imitate its successes can lose them.
-            chosen |= {"sil": True, "barrier": 0.03, "lr": 2e-3}
+        chosen |= {"hidden": (128, 64), "beta": 0.01, "intrinsic_gamma": 0.95}
+        # At this rate, a policy that does not imitate its successes can lose them.
+        chosen |= {"sil": True, "barrier": 0.03, "lr": 2e-3}
     if mode != "integrated":
         # An explorer that is never evaluated can afford a large bonus and a vague policy.
         chosen |= {"beta": 0.5, "entropy": 0.15, "exploit_share": 0.5, "explore_first": True}

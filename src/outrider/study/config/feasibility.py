@@ -46,6 +46,10 @@ def check_deep(settings: Any, source: EnvSource, task: Task, steps: int) -> None
         raise UsageError(
             "Rooms are counted in Montezuma's Revenge and Pitfall, on any back end but 'ale'."
         )
+    if task.only_one and settings.num_envs > 1 and settings.backend != "processes":
+        raise UsageError(
+            f"{source.name} needs num_envs=1 or backend=processes, because {task.only_one}."
+        )
     if steps < settings.num_envs:
         raise UsageError(f"{steps} steps are too few for num_envs={settings.num_envs}.")
     if settings.mode == "decoupled-intrinsic" and settings.beta == 0:

@@ -21,8 +21,9 @@ import pandas as pd
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from numba.core.dispatcher import Dispatcher
 
+from outrider.core.seeding import global_generators
+from outrider.envs.limits import layers
 from outrider.envs.make import EnvSource
-from outrider.envs.task import layers
 from outrider.study.config.own_code import function_parts, is_foreign_module, is_library
 
 # Begins what stands in a record for an argument that JSON cannot hold.
@@ -43,6 +44,7 @@ def plain_arguments(source: EnvSource) -> dict[str, Any]:
     return json.loads(json.dumps(source.args, default=plain), parse_constant=f"{OBJECT}{{}}".format)
 
 
+@global_generators(0)
 def env_fingerprint(source: EnvSource) -> str | None:
     """None for a maze file, whose text is among the settings."""
     if source.maze:

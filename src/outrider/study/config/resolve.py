@@ -76,6 +76,8 @@ def resolve(
     values = {key: value for key, value in suggested.items() if key in model.model_fields} | given
     values |= {"env": source.name, "env_args": plain_arguments(source), "maze": source.maze}
     values |= {"learner": learner, "bonus": bonus, "mode": mode, "env_code": env_code}
+    if "horizon" in from_preset | given and "whole_episodes" not in given:
+        values["whole_episodes"] = False
     if bonus == "none":
         values["beta"] = 0.0
     if not catalogue.is_tabular(learner):

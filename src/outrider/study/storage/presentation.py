@@ -11,6 +11,7 @@ MEASURES = {
     "aulc": "AULC",
     "final_return": "final return",
     "final_discounted_return": "final discounted return",
+    "success_rate": "success rate",
     "final_train_return": "final training return",
     "coverage": "pair coverage (%)",
     "table_coverage": "table coverage (%)",
@@ -29,6 +30,7 @@ MEASURES = {
 CURVES = {
     "eval_return": "Evaluation return",
     "eval_discounted_return": "Discounted evaluation return",
+    "success_rate": "Evaluation episodes that succeed",
     "train_return": "Training return (last 100 episodes)",
     "cumulative_reward": "Cumulative training reward",
     "coverage": "Reachable pairs tried (%)",

@@ -18,6 +18,7 @@ SCORES = (
     "final_return",
     "final_discounted_return",
     "final_train_return",
+    "success_rate",
     "coverage",
     "table_coverage",
     "state_coverage",
@@ -63,7 +64,7 @@ def summarise(runs: list[StoredRun], swept: Iterable[str] = ()) -> pd.DataFrame:
         for results in run.results(["scores"]):
             columns = {name: flat[name] for name in NAMES}
             columns |= {"seed": results.seeds, "steps": results.steps}
-            columns |= {name: results.scores[name] for name in SCORES} | results.scores
+            columns |= dict.fromkeys(SCORES, float("nan")) | results.scores
             columns |= {name: flat.get(name) for name in extra} | {"run": run.folder.name}
             frames.append(pd.DataFrame(columns))
     if not frames:
