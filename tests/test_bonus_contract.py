@@ -51,9 +51,12 @@ def test_takes_every_space_and_scales_to_one(name):
     ]
     actions = [space for space, _ in ACTIONS.values()] * 3
     for pair in zip(observations, actions, strict=False):
-        bonuses = outrider.make_bonus(name, *pair, num_envs=3).process(*rollout(0, 7, 3, *pair))
+        bonus = outrider.make_bonus(name, *pair, num_envs=3)
+        bonuses = bonus.process(*rollout(0, 7, 3, *pair))
         assert bonuses.shape == (7, 3)
-        assert np.sqrt(np.mean(bonuses**2)) == pytest.approx(1, rel=1e-4), pair
+        # The first bonus that is not 0 is the whole of the root mean square so far.
+        first = np.flatnonzero(bonuses)[0]
+        assert abs(bonuses.flat[first]) == pytest.approx(np.sqrt(first + 1), rel=1e-4), pair
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -41,6 +41,10 @@ def table(rows):
     return lambda features: torch.tensor(rows, dtype=torch.float32)[features.rows[:, 0].long()]
 
 
+def roots(*counts):
+    return [count**-0.5 for count in counts]
+
+
 def score_only(bonus, path, **keywords):
     return bonus.ingest(*transitions(path, **keywords))[1][:, 0].tolist()
 
@@ -132,7 +136,7 @@ def test_two_minigrid_states_with_one_view_have_one_key():
 
 def test_novelty_is_one_over_the_root_of_the_lifelong_count():
     bonus = raw("novelty")
-    assert walk(bonus, [0, 1, 1, 2, 1, 1], ends=[1]) == pytest.approx([0.5, 0.5, 1, 0.5, 0.5])
+    assert walk(bonus, [0, 1, 1, 2, 1, 1], ends=[1]) == pytest.approx(roots(1, 2, 1, 3, 4))
     assert walk(bonus, [1, 2]) == pytest.approx([2**-0.5])
 
 
@@ -143,10 +147,10 @@ def test_a_full_count_table_forgets_rare_states_first():
     assert walk(bonus, [1, 0]) == pytest.approx([0.1])
 
 
-def test_simhash_counts_the_whole_batch_and_ignores_positive_scale():
+def test_simhash_counts_in_order_and_ignores_positive_scale():
     bonus, state = raw("simhash", PLANE), np.array([0.3, -1.2])
-    assert walk(bonus, [state] * 5) == [0.5] * 4
-    assert walk(bonus, [state, *[7 * state] * 5, -state]) == pytest.approx([1 / 3] * 5 + [1])
+    assert walk(bonus, [state] * 5) == pytest.approx(roots(1, 2, 3, 4))
+    assert walk(bonus, [state, *[7 * state] * 5, -state]) == pytest.approx(roots(5, 6, 7, 8, 9, 1))
 
 
 def test_ae_simhash_codes_are_deterministic_and_pushed_to_bits():
@@ -155,7 +159,7 @@ def test_ae_simhash_codes_are_deterministic_and_pushed_to_bits():
         and undecidedness(torch.full((3,), 0.5)) == 0.25
     )
     bonus = raw("ae-simhash", lr=1e-3)
-    assert score_only(bonus, [0, 1, 1, 2, 1, 1]) == pytest.approx([0.5, 0.5, 1, 0.5, 0.5])
+    assert score_only(bonus, [0, 1, 1, 2, 1, 1]) == pytest.approx(roots(1, 2, 1, 3, 4))
     for _ in range(100):
         walk(bonus, [0, 1, 2, 3, 4, 5])
     rows = torch.arange(1, 6, dtype=torch.uint8)[:, None]
@@ -216,7 +220,9 @@ def test_ngu_multiplies_it_by_standardised_novelty():
 def test_re3_is_the_distance_to_the_third_other_neighbour():
     bonus = raw("re3", features=1)
     bonus.encoder.forward = table([[0], [1], [3], [7], [12], [20]])
-    assert score_only(bonus, [0, 1, 2, 3, 4, 5]) == [11, 9, 6, 9, 17]
+    batch, first = bonus.ingest(*transitions([0, 1, 2, 3, 4, 5]))
+    assert first[:, 0].tolist() == [0, 2, 6, 11, 17]  # the farthest, until there are three
+    assert bonus.score(batch).tolist() == [11, 9, 6, 9, 17]
     assert walk(raw("re3"), [0, 1, 1, 1, 1]) == [0] * 4
 
 
@@ -252,8 +258,10 @@ def test_emi_is_the_residual_of_linear_dynamics():
 
 def test_sums_and_products():
     path = [0, 1, 1, 2, 1, 1]
-    assert walk(raw("novelty + first-visit"), path) == [1.5, 0.5, 2, 0.5, 0.5]
-    assert walk(raw("novelty*first-visit+novelty*novelty"), path) == [0.75, 0.25, 2, 0.25, 0.25]
+    assert walk(raw("novelty + first-visit"), path) == pytest.approx([2, 2**-0.5, 2, 3**-0.5, 0.5])
+    assert walk(raw("novelty*first-visit+novelty*novelty"), path) == pytest.approx(
+        [2, 1 / 2, 2, 1 / 3, 1 / 4]
+    )
 
 
 def test_a_sum_scales_its_members_first():
@@ -268,4 +276,4 @@ def test_a_sum_scales_its_members_first():
     )
     # Over their root mean squares, RND gives 0 and √2, and novelty 1 and 1.
     total = np.array([1, 1 + math.sqrt(2)])
-    assert score_only(bonus, [0, 1, 2]) == pytest.approx(total / np.sqrt(np.mean(total**2)))
+    assert score_only(bonus, [0, 1, 2]) == pytest.approx([1, total[1] / np.sqrt(np.mean(total**2))])

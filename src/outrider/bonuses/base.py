@@ -258,11 +258,10 @@ class Bonus(Stateful):
         raw = self.first_reward(batch, env)
         if raw.shape != env.shape:
             raise ValueError(f"reward returned the shape {tuple(raw.shape)}, not {env.shape}.")
-        self.scale.update(raw.cpu().numpy(), env)
-        return raw / self.scale.divisor
+        return torch.from_numpy(self.scale.update(raw.cpu().numpy(), env)).to(raw.device)
 
     def score(self, batch: Batch) -> Tensor:
-        """The scaled bonus of transitions that were admitted earlier."""
+        """The scaled bonus of transitions that were admitted earlier, as it stands today."""
         return self.in_slices(self.reward, batch) / self.scale.divisor
 
     @torch.inference_mode(False)  # it learns, even where the caller's loop is only acting

@@ -3,23 +3,20 @@
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import GridOptions
+from outrider.bonuses.parts.counted import Keyed
 from outrider.bonuses.parts.counts import EpisodicCounts
-from outrider.bonuses.parts.keys import StateKeys
 from outrider.bonuses.transitions import Arrivals, Batch
 
 
-class EpisodicallyCounted(Bonus):
+class EpisodicallyCounted(Keyed):
     """A bonus whose memo is N_ep(s′): the visits to s′ in this episode, this one included."""
 
     def build(self) -> None:
         super().build()
-        self.keys = StateKeys(self.inputs, self.options.cells)
         self.visits = EpisodicCounts(self.context)
 
     def observe(self, arrivals: Arrivals) -> NDArray:
-        self.keys.update(arrivals.next_obs)
         return self.visits.add(arrivals, self.keys)[1]
 
 

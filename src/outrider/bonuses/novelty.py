@@ -3,26 +3,24 @@
 import torch
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import GridOptions, TableOptions
+from outrider.bonuses.parts.counted import Keyed, Lifelong
 from outrider.bonuses.parts.counts import LifelongCounts
-from outrider.bonuses.parts.keys import StateKeys
 from outrider.bonuses.transitions import Arrivals, Batch
 
 
-class Novelty(Bonus):
+class Novelty(Lifelong, Keyed):
     """r = 1/√N(s′), over the agent's whole life."""
 
     class Options(GridOptions, TableOptions):
         pass
 
     def build(self) -> None:
-        self.keys = StateKeys(self.inputs, self.options.cells)
+        super().build()
         self.counts = LifelongCounts(self.options.capacity)
 
     def observe(self, arrivals: Arrivals) -> None:
-        self.keys.update(arrivals.next_obs)
-        self.counts.add(self.keys(arrivals.next_obs))
+        self.on_arrival.append(self.counts.add(self.keys(arrivals.next_obs)))
 
-    def reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Batch) -> Tensor:
         return torch.from_numpy(self.counts.inverse_root(self.keys(batch.next_obs))).to(self.device)

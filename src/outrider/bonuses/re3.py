@@ -2,16 +2,39 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import NetworkOptions
+from outrider.bonuses.parts.counted import Lifelong
+from outrider.bonuses.parts.keys import hash_rows
 from outrider.bonuses.parts.reservoir import Reservoir
-from outrider.bonuses.transitions import Batch
+from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.core.checks import Count, Width
+from outrider.core.jit import entry
+
+# How many states are compared with the memory at once.
+ROWS = 256
 
 
-class RE3(Bonus):
+@entry
+def absent_on_arrival(n_stored: int, slots: NDArray, capacity: int) -> NDArray:
+    """[new, stored + new]: which states were not in the memory when each new one arrived.
+
+    The new states take their `slots` in order, and each evicts the state that held its slot.
+    """
+    absent = np.zeros((len(slots), n_stored + len(slots)), np.bool_)
+    absent[:, n_stored:] = True
+    holders = np.arange(n_stored + len(slots))
+    for row, slot in enumerate(slots):
+        if slot < capacity:
+            absent[row + 1 :, holders[slot]] = True
+            holders[slot] = n_stored + row
+            absent[row + 1 :, holders[slot]] = False
+    return absent
+
+
+class RE3(Lifelong):
     """r = the distance from f(s′) to its k-th nearest other remembered feature, f being frozen."""
 
     class Options(NetworkOptions):
@@ -28,21 +51,38 @@ class RE3(Bonus):
             options.features, self.dense_part(options.hidden)
         ).requires_grad_(False)
         self.memory = Reservoir(options.capacity, torch.zeros(options.features))
+        # Features drift with the inputs' statistics, so a state finds its own entry by its hash.
+        self.hashes = np.zeros(options.capacity, np.uint64)
 
-    def frozen(self, batch: Batch) -> Tensor:
-        return self.encoder(self.inputs(batch.next_obs))
+    def observe(self, arrivals: Arrivals) -> None:
+        for rows in arrivals.next_obs.split(ROWS):
+            features, n_stored = self._features(rows), len(self.memory.contents)
+            candidates = torch.cat([self.memory.contents, features])
+            slots = self.memory.add(features, self.rng)
+            kept = slots < len(self.hashes)
+            self.hashes[slots[kept]] = hash_rows(rows.cpu().numpy())[kept]
+            absent = absent_on_arrival(n_stored, slots, len(self.hashes))
+            self.on_arrival.append(self._distances(features, candidates, absent).cpu().numpy())
 
-    def first_reward(self, batch: Batch, env: np.ndarray) -> Tensor:
-        self.memory.add(self.frozen_of(batch), self.rng)
-        return super().first_reward(batch, env)
+    def current_reward(self, batch: Batch) -> Tensor:
+        stored, distances = self.memory.contents, []
+        for rows in batch.next_obs.split(ROWS):
+            # One entry is the state itself, if it is remembered. Its other visits are neighbours.
+            same = hash_rows(rows.cpu().numpy())[:, None] == self.hashes[: len(stored)]
+            itself = np.zeros_like(same)
+            itself[np.arange(len(rows)), same.argmax(axis=1)] = same.any(axis=1)
+            distances.append(self._distances(self._features(rows), stored, itself))
+        return torch.cat(distances)
 
-    def reward(self, batch: Batch) -> Tensor:
-        features, stored = self.frozen_of(batch), self.memory.contents
-        # One more than k, since the nearest is the state itself.
-        rank, norms = min(self.options.neighbours + 1, len(stored)), stored.square().sum(dim=1)
-        nearest = [
-            torch.addmm(norms, piece, stored.T, alpha=-2).topk(rank, largest=False).indices[:, -1]
-            for piece in features.split(256)
-        ]
+    def _features(self, rows: Tensor) -> Tensor:
+        return self.in_slices(lambda piece: self.encoder(self.inputs(piece)), rows)
+
+    def _distances(self, features: Tensor, candidates: Tensor, excluded: NDArray) -> Tensor:
+        """To the k-th nearest candidate. With fewer it is to the farthest, and with none 0."""
+        order = torch.addmm(candidates.square().sum(dim=1), features, candidates.T, alpha=-2)
+        order.masked_fill_(torch.from_numpy(excluded).to(self.device), torch.inf)
+        nearest = order.topk(min(self.options.neighbours, len(candidates)), largest=False)
+        found = nearest.values.isfinite().sum(dim=1)
+        chosen = nearest.indices.gather(1, (found[:, None] - 1).clamp(min=0))[:, 0]
         # The expanded square above ranks well, but rounds a distance of 0 to noise.
-        return (features - stored[torch.cat(nearest)]).norm(dim=1)
+        return (features - candidates[chosen]).norm(dim=1) * (found > 0)

@@ -7,10 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import GridOptions, TableOptions
+from outrider.bonuses.parts.counted import Keyed, Lifelong
 from outrider.bonuses.parts.counts import EpisodicCounts, LifelongCounts
-from outrider.bonuses.parts.keys import StateKeys
 from outrider.bonuses.transitions import Arrivals, Batch
 
 # An episode's table has room for each detail to take about this many values.
@@ -19,7 +18,7 @@ VALUES_PER_DETAIL = 32
 MAX_DETAILS = 1024
 
 
-class Scout(Bonus):
+class Scout(Lifelong, Keyed):
     """r = Σ 1/√N(d) over the details d of s′ that this episode has not yet seen, where N(d) counts
     the episodes that have come upon d. The whole of s′ is one more detail.
 
@@ -31,19 +30,20 @@ class Scout(Bonus):
         pass
 
     def build(self) -> None:
-        self.keys = StateKeys(self.inputs, self.options.cells)
+        super().build()
         n_details = self._details(torch.from_numpy(self.inputs.layout.blank(1))).shape[1]
         self.visits = EpisodicCounts(self.context, VALUES_PER_DETAIL * n_details)
         self.episodes = LifelongCounts(self.options.capacity)
 
     def observe(self, arrivals: Arrivals) -> NDArray:
         """Which details are new to the episode, as bits, since replay stores them."""
-        self.keys.update(arrivals.next_obs)
         details, visits = self.visits.add(arrivals, self._details)
-        self.episodes.add(details[visits == 1])
-        return np.packbits(visits == 1, axis=1)
+        new, rarities = visits == 1, np.zeros_like(visits)
+        rarities[new] = self.episodes.add(details[new])
+        self.on_arrival.append(rarities.sum(axis=1))
+        return np.packbits(new, axis=1)
 
-    def reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Batch) -> Tensor:
         details, bits = self._details(batch.next_obs), batch.memo.byte().cpu().numpy()
         new = np.unpackbits(bits, axis=1, count=details.shape[1]) == 1
         rarities = np.zeros(new.shape, np.float32)

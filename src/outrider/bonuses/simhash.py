@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
 from outrider.bonuses.options import TableOptions
+from outrider.bonuses.parts.counted import Lifelong
 from outrider.bonuses.parts.counts import LifelongCounts
 from outrider.bonuses.parts.flat import Flat
 from outrider.bonuses.parts.keys import hash_rows
@@ -14,7 +14,7 @@ from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.core.checks import Width
 
 
-class SimHash(Bonus):
+class SimHash(Lifelong):
     """r = 1/√(count of sign(A·s′)), with A fixed and standard normal."""
 
     projection: Tensor
@@ -47,7 +47,7 @@ class SimHash(Bonus):
         return hash_rows(np.packbits(signs.cpu().numpy(), axis=1))
 
     def observe(self, arrivals: Arrivals) -> None:
-        self.counts.add(self.keys(arrivals.next_obs))
+        self.on_arrival.append(self.counts.add(self.keys(arrivals.next_obs)))
 
-    def reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Batch) -> Tensor:
         return torch.from_numpy(self.counts.inverse_root(self.keys(batch.next_obs))).to(self.device)

@@ -22,10 +22,12 @@ class Batch(NamedTuple):
     """[batch, k]: what `observe` returned for these transitions."""
     frozen: Tensor
     """[batch, k]: what `Bonus.frozen` returned, or no columns if it has not been called."""
+    on_arrival: Tensor
+    """[batch, 1] while a `Lifelong` bonus gives its first scores, and otherwise no columns."""
 
     @classmethod
     def of(cls, obs: Tensor, action: Tensor, next_obs: Tensor, memo: Tensor) -> Batch:
-        return cls(obs, action, next_obs, memo, memo[:, :0])
+        return cls(obs, action, next_obs, memo, memo[:, :0], memo[:, :0])
 
     def split(self, size: int) -> list[Batch]:
         return [
@@ -50,6 +52,9 @@ class Arrivals(NamedTuple):
     """Its number within its episode. Episodic memory resets where this is 1."""
     difficulty: NDArray | None
     """The user's signal for `next_obs`, if there is one."""
+
+    def select(self, rows: slice) -> Arrivals:
+        return self._make(None if column is None else column[rows] for column in self)
 
 
 @entry

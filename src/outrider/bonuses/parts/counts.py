@@ -39,9 +39,11 @@ def _count(table: NDArray, key: np.uint64, era: int) -> int:
 
 
 @entry
-def _add(table: NDArray, keys: NDArray) -> None:
-    for key in keys:
-        _count(table, key, 1)
+def _add(table: NDArray, keys: NDArray) -> NDArray:
+    counts = np.zeros(len(keys), np.float32)
+    for row, key in enumerate(keys):
+        counts[row] = _count(table, key, 1)
+    return counts
 
 
 @entry
@@ -75,8 +77,9 @@ class LifelongCounts(Stateful):
         super().__init__()
         self.table = np.zeros((1, capacity), SLOT)
 
-    def add(self, keys: NDArray) -> None:
-        _add(self.table[0], keys)
+    def add(self, keys: NDArray) -> NDArray:
+        """Count the keys in order, and return each one's 1/√N just after it was counted."""
+        return _add(self.table[0], keys) ** -0.5
 
     def inverse_root(self, keys: NDArray) -> NDArray:
         """1/√N, with a state never seen counted as seen once."""

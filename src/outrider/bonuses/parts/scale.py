@@ -20,9 +20,26 @@ def filter_returns(carried: NDArray, bonuses: NDArray, env: NDArray, gamma: floa
 
 
 @entry
-def _mean_and_variance(samples: NDArray) -> tuple[float, float]:
-    """NumPy's own take longer than the network does, when a wrapper scores every step."""
-    return samples.mean(), samples.var()
+def _divisor(count: int, mean: float, variance: float, of_returns: bool) -> float:
+    # The first few returns have next to no spread, so the mean stands in for it and fades.
+    mean_weight = 1 / max(count, 1) if of_returns else 1.0
+    square = variance + mean_weight * mean * mean
+    return math.sqrt(square) if square > 0 else 1.0
+
+
+@entry
+def _running_divisors(
+    count: int, mean: float, variance: float, of_returns: bool, samples: NDArray
+) -> tuple[int, float, float, NDArray]:
+    """Welford's update. Returns the new statistics, and the divisor after each sample."""
+    divisors = np.zeros(len(samples))
+    for row, sample in enumerate(samples):
+        count += 1
+        shift = sample - mean
+        mean += shift / count
+        variance += (shift * (sample - mean) - variance) / count
+        divisors[row] = _divisor(count, mean, variance, of_returns)
+    return count, mean, variance, divisors
 
 
 class Scale(Stateful):
@@ -36,22 +53,23 @@ class Scale(Stateful):
         self.carried = np.zeros(num_envs)
         self.count, self.mean, self.variance = 0, 0.0, 0.0
 
-    def update(self, bonuses: NDArray, env: NDArray) -> None:
+    def update(self, bonuses: NDArray, env: NDArray) -> NDArray:
+        """Take in new bonuses, and return each one divided by the divisor just after it came.
+
+        No bonus is scaled by later ones, so the result does not depend on the size of the batch.
+        """
         samples = bonuses.astype(np.float64)
         if not np.isfinite(samples).all():
             raise FloatingPointError("The bonus is NaN or infinite; its network may have diverged.")
         if self.method == "returns":
             samples = filter_returns(self.carried, samples, env, self.gamma)
-        self.count += len(samples)
-        mean, variance = _mean_and_variance(samples)
-        share, shift = len(samples) / self.count, mean - self.mean
-        self.mean += share * shift
-        self.variance += share * (variance + (1 - share) * shift**2 - self.variance)
+        self.count, self.mean, self.variance, divisors = _running_divisors(
+            self.count, self.mean, self.variance, self.method == "returns", samples
+        )
+        return bonuses if self.method == "none" else (bonuses / divisors).astype(np.float32)
 
     @property
     def divisor(self) -> float:
         if self.method == "none":
             return 1.0
-        # The first few returns have next to no spread, so the mean stands in for it and fades.
-        mean_weight = 1.0 if self.method == "rms" else 1 / max(self.count, 1)
-        return math.sqrt(self.variance + mean_weight * self.mean**2) or 1.0
+        return _divisor(self.count, self.mean, self.variance, self.method == "returns")
