@@ -36,7 +36,7 @@ def _own_limits(core: gymnasium.Env) -> list[int]:
         limits.append(core.mdp.horizon)
     if is_minigrid(core):
         limits.append(core.get_wrapper_attr("max_steps"))
-    if _is_instance(core, "ale_py.env", "AtariEnv"):
+    if is_instance(core, "ale_py.env", "AtariEnv"):
         frames = core.get_wrapper_attr("ale").getInt("max_num_frames_per_episode")
         # A pair is a range of random skips, and the shortest gives the longest episode.
         skip = core.get_wrapper_attr("_frameskip")
@@ -50,13 +50,13 @@ def _action_repeat(wrapper: gymnasium.Env) -> int:
         return wrapper.frame_skip
     if isinstance(wrapper, wrappers.RepeatAction):
         return wrapper.num_repeats
-    if isinstance(wrapper, wrappers.MaxAndSkipObservation) or _is_instance(
+    if isinstance(wrapper, wrappers.MaxAndSkipObservation) or is_instance(
         wrapper, "stable_baselines3.common.atari_wrappers", "MaxAndSkipEnv"
     ):
         return wrapper.get_wrapper_attr("_skip")
     return 1
 
 
-def _is_instance(env: gymnasium.Env, module: str, name: str) -> bool:
+def is_instance(env: object, module: str, name: str) -> bool:
     """`isinstance` for an optional library's class, without the cost of importing the library."""
     return module in sys.modules and isinstance(env, getattr(sys.modules[module], name))

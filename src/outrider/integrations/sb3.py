@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.factory import BonusLike
 from outrider.core.errors import UsageError, import_extra
-from outrider.integrations.stream import DEFAULT_BETA, BonusStream
+from outrider.integrations.final_observations import copying_final_observations
+from outrider.integrations.hindsight import HindsightBonuses
+from outrider.integrations.horizon import longest_horizon, remote_horizon
+from outrider.integrations.stream import DEFAULT_BETA, BonusStream, copied_actions
 
 if TYPE_CHECKING:
+    from stable_baselines3 import her
     from stable_baselines3.common import callbacks, vec_env
 else:
     callbacks = import_extra("stable_baselines3.common.callbacks", "sb3")
+    her = import_extra("stable_baselines3.her", "sb3")
     vec_env = import_extra("stable_baselines3.common.vec_env", "sb3")
 
 MAX_UNSCORED_BYTES = 2**24
@@ -51,11 +56,14 @@ class _Payer:
         return obs
 
     def step_async(self, actions: NDArray) -> None:
-        self.actions = actions
+        self.actions = copied_actions(actions, self.venv.num_envs)
         self._step_async(actions)
 
     def step_wait(self) -> Any:
-        obs, reward, done, infos = self._step_wait()
+        core = self.venv.unwrapped
+        is_local = isinstance(core, vec_env.DummyVecEnv)
+        with copying_final_observations(core) if is_local else nullcontext():
+            obs, reward, done, infos = self._step_wait()
         if self.is_paused:
             self._restart(obs)
             return obs, reward, done, infos
@@ -74,8 +82,8 @@ class _Payer:
 
 
 class _RolloutPayer(_Payer):
-    """A rollout's steps are scored together and paid just before its returns are computed, which
-    is several times faster.
+    """A rollout's steps are scored in batches and paid just before its returns are computed, which
+    is several times faster. A batch ends wherever a wrapper's bonus would learn.
     """
 
     def __init__(self, venv: Any, stream: BonusStream, buffer: Any):
@@ -100,7 +108,7 @@ class _RolloutPayer(_Payer):
         if self.buffer.full:  # a subclass may take steps of its own between rollouts
             return super()._paid(reward, infos)
         self.unscored_rows.append(self.buffer.pos)
-        if len(self.unscored_rows) == self.most_unscored:
+        if len(self.unscored_rows) == self.most_unscored or self.stream.is_due_to_learn:
             self._score()
         return reward
 
@@ -128,7 +136,7 @@ class _Unpaid(callbacks.CallbackList):
             setattr(self, f"_on_{moment}", payer.paused()(getattr(self, f"_on_{moment}")))
 
 
-def _carrier(model: Any) -> Any:
+def _carrier(model: Any, bonus: BonusLike | Bonus) -> Any:
     """The layer of the model's environment whose rewards get the bonus."""
     layer, normaliser = model.get_env(), model.get_vec_normalize_env()
     if layer is None:
@@ -140,15 +148,34 @@ def _carrier(model: Any) -> Any:
             )
         layer = layer.venv
     # Inside it, because off-policy algorithms store the rewards that VecNormalize was given.
-    return normaliser.venv if normaliser else layer
+    layer = normaliser.venv if normaliser else layer
+    # The bonus sees images as the environment gives them, unless it was made for transposed ones.
+    made_for = bonus.context.observations.space if isinstance(bonus, Bonus) else None
+    is_transposed = isinstance(layer, vec_env.VecTransposeImage)
+    return layer.venv if is_transposed and made_for != layer.observation_space else layer
+
+
+def _horizon(venv: Any) -> int | None:
+    core = venv.unwrapped
+    is_local = isinstance(core, vec_env.DummyVecEnv)
+    return longest_horizon(core.envs) if is_local else remote_horizon(core)
+
+
+def _has_users_memory(bonus: Bonus) -> bool:
+    """Whether its `reward` may read what a user's `observe` wrote. In a batch, that would include
+    the transitions that came later.
+    """
+    members = [module for module in bonus.modules() if isinstance(module, Bonus)]
+    return any(not member.observe.__module__.startswith("outrider.") for member in members)
 
 
 def _payer(model: Any, stream: BonusStream) -> _Payer:
+    carrier, normaliser = _carrier(model, stream.bonus), model.get_vec_normalize_env()
     # Replay and the normaliser of rewards need each bonus as its step is taken.
-    normaliser = model.get_vec_normalize_env()
-    if hasattr(model, "rollout_buffer") and not (normaliser and normaliser.norm_reward):
-        return _RolloutPayer(_carrier(model), stream, model.rollout_buffer)
-    return _Payer(_carrier(model), stream)
+    can_wait = hasattr(model, "rollout_buffer") and not (normaliser and normaliser.norm_reward)
+    if can_wait and not _has_users_memory(stream.bonus):
+        return _RolloutPayer(carrier, stream, model.rollout_buffer)
+    return _Payer(carrier, stream)
 
 
 def add_bonus(
@@ -164,14 +191,16 @@ def add_bonus(
         raise UsageError("The model already has a bonus. Combine bonuses as 'a+b' or 'a*b'.")
     if not isinstance(bonus, Bonus):
         options = {"seed": model.seed or 0, "device": model.device, **options}
-    envs = _carrier(model)
-    spec = envs.get_attr("spec", [0])[0] if envs.has_attr("spec") else None
+    envs = _carrier(model, bonus)
     spaces = envs.observation_space, envs.action_space
-    limit = spec and spec.max_episode_steps
-    stream = BonusStream(bonus, beta, *spaces, envs.num_envs, limit, options)
+    stream = BonusStream(bonus, beta, *spaces, envs.num_envs, _horizon(envs), options)
     learn, unsaved = model.learn, model._excluded_save_params()
 
     def learn_with_bonus(*arguments: Any, **keywords: Any) -> Any:
+        # Checked at each call, since `load_replay_buffer` replaces the buffer.
+        buffer = getattr(model, "replay_buffer", None)
+        if isinstance(buffer, her.HerReplayBuffer) and "_get_virtual_samples" not in vars(buffer):
+            HindsightBonuses(buffer)
         with closing(_payer(model, stream)) as payer:
             call = inspect.signature(learn).bind(*arguments, **keywords)
             if given := call.arguments.get("callback"):

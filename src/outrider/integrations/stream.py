@@ -14,6 +14,7 @@ from outrider.bonuses.factory import BonusLike, make_bonus
 from outrider.bonuses.transitions import Batch
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
+from outrider.networks.layout import as_array
 
 DEFAULT_BETA = 0.01
 LEARN_EVERY = 256
@@ -29,8 +30,13 @@ def stacked(steps: Sequence[Any]) -> Any:
     return None if first is None else np.array(steps)
 
 
-def overwrite(batch: Any, row: int, observation: Any) -> None:
-    """Put one observation into a batch of them. MiniGrid's sentences are left as they are."""
+def copied_actions(actions: Any, num_envs: int) -> NDArray:
+    """A row for each environment. Take it before the step, which may change actions in place."""
+    return as_array(actions).reshape(num_envs, -1).copy()
+
+
+def overwrite(batch: Any, row: int | NDArray, observation: Any) -> None:
+    """Put observations into rows of a batch. MiniGrid's sentences are left as they are."""
     if isinstance(batch, np.ndarray):
         batch[row] = observation
     elif isinstance(batch, Mapping):
@@ -51,12 +57,12 @@ class BonusStream:
         observation_space: Space,
         action_space: Space,
         num_envs: int,
-        limit: int | None,
+        horizon: int | None,
         options: dict[str, Any],
     ):
         check_range("beta", beta, 0, 1e12)
         if not isinstance(bonus, Bonus):
-            options = {"horizon": limit, **options} if limit else options
+            options = {"horizon": horizon, **options} if horizon else options
             bonus = make_bonus(bonus, observation_space, action_space, num_envs, **options)
         elif options:
             raise UsageError(
@@ -72,9 +78,14 @@ class BonusStream:
         self.obs = copy.deepcopy(obs)  # an environment may write its next one into the same array
         self.bonus.restart_episodes(which)
 
+    def start_some(self, obs: Any, which: NDArray) -> None:
+        """Like `start`, where `obs` has rows only for the environments that were reset."""
+        overwrite(self.obs, which, obs)
+        self.bonus.restart_episodes(which)
+
     def add(
         self,
-        action: Any,
+        action: NDArray,
         obs: Any,
         done: NDArray,
         finals: dict[int, Any],
@@ -85,7 +96,13 @@ class BonusStream:
         successors = copy.deepcopy(obs) if finals else self.obs
         for env, final in finals.items():
             overwrite(successors, env, final)
-        self._unscored.append((previous, np.array(action), successors, done.copy(), valid))
+        self._unscored.append((previous, action, successors, done.copy(), valid))
+
+    @property
+    def is_due_to_learn(self) -> bool:
+        """Whether `score` would now end with an update."""
+        unscored = len(self._unscored) * self.bonus.context.num_envs
+        return self._n_unlearned + unscored >= LEARN_EVERY
 
     def score(self) -> NDArray:
         """β·r_i of the [T, N] steps that were added since the last call."""

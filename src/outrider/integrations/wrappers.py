@@ -1,17 +1,23 @@
 """Gymnasium wrappers that add β·r_i to the reward, and report both parts in `info`."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.utils import RecordConstructorArgs
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from numpy.typing import NDArray
 
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.factory import BonusLike
-from outrider.integrations.stream import DEFAULT_BETA, BonusStream, stacked
+from outrider.core.errors import UsageError
+from outrider.integrations.final_observations import copying_final_observations
+from outrider.integrations.horizon import horizon_of, is_envpool, vector_horizon
+from outrider.integrations.stream import DEFAULT_BETA, BonusStream, copied_actions, stacked
 
 
-class BonusWrapper(gymnasium.Wrapper):
+class BonusWrapper(gymnasium.Wrapper, RecordConstructorArgs):
     """Put it outside any wrapper that records returns. Other keywords go to `make_bonus`."""
 
     def __init__(
@@ -21,11 +27,12 @@ class BonusWrapper(gymnasium.Wrapper):
         beta: float = DEFAULT_BETA,
         **options: Any,
     ):
-        super().__init__(env)
-        limit = env.spec.max_episode_steps if env.spec else None
-        self.stream = BonusStream(
-            bonus, beta, env.observation_space, env.action_space, 1, limit, options
-        )
+        if isinstance(env, VectorEnv):
+            raise UsageError("This is a vector environment, so use VectorBonusWrapper.")
+        RecordConstructorArgs.__init__(self, bonus=bonus, beta=beta, **options)
+        gymnasium.Wrapper.__init__(self, env)
+        spaces = env.observation_space, env.action_space
+        self.stream = BonusStream(bonus, beta, *spaces, 1, horizon_of(env), options)
         self.bonus = self.stream.bonus
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
@@ -34,12 +41,15 @@ class BonusWrapper(gymnasium.Wrapper):
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        chosen = copied_actions(action, 1)
         obs, reward, terminated, truncated, info = self.env.step(action)
-        done = np.array([terminated or truncated])
-        self.stream.add(stacked([action]), stacked([obs]), done, {})
+        # Any of these three may come as an array of one element.
+        extrinsic = float(np.asarray(reward).item())
+        done = np.array([bool(terminated or truncated)])
+        self.stream.add(chosen, stacked([obs]), done, {})
         bonus = self.stream.score().item()
-        info = {**info, "extrinsic_reward": reward, "intrinsic_reward": bonus}
-        return obs, float(reward) + bonus, terminated, truncated, info
+        info = {**info, "extrinsic_reward": extrinsic, "intrinsic_reward": bonus}
+        return obs, extrinsic + bonus, terminated, truncated, info
 
 
 class VectorBonusWrapper(VectorWrapper):
@@ -49,32 +59,49 @@ class VectorBonusWrapper(VectorWrapper):
         self, env: VectorEnv, bonus: BonusLike | Bonus, beta: float = DEFAULT_BETA, **options: Any
     ):
         super().__init__(env)
+        core: Any = env.unwrapped
+        if is_envpool(core) and core.config["batch_size"] != env.num_envs:
+            raise UsageError("A bonus needs every environment at each step. Leave batch_size out.")
         # The attribute first: every AtariVectorEnv writes its mode to one shared `metadata`.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self.mode = AutoresetMode(getattr(core, "autoreset_mode", declared))
         spaces = env.single_observation_space, env.single_action_space
-        limit = env.spec.max_episode_steps if env.spec else None
-        self.stream = BonusStream(bonus, beta, *spaces, env.num_envs, limit, options)
+        self.stream = BonusStream(bonus, beta, *spaces, env.num_envs, vector_horizon(env), options)
         self.bonus = self.stream.bonus
         self._resetting = np.zeros(env.num_envs, bool)
 
-    def reset(
-        self, *, seed: Any = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        which = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        which = np.array((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
         obs, info = self.env.reset(seed=seed, options=options)
-        self.stream.start(obs, which)
+        if is_envpool(self.unwrapped) and not which.all():
+            self.stream.start_some(obs, which)  # EnvPool returns only the rows that it has reset
+        else:
+            self.stream.start(obs, which)
         self._resetting &= ~which
         return obs, info
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(actions)
-        done, finals = terminated | truncated, {}
-        if self.mode == AutoresetMode.SAME_STEP:
-            finals = {int(env): info["final_obs"][env] for env in np.flatnonzero(done)}
-        self.stream.add(actions, obs, done, finals, valid=~self._resetting)
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
+        chosen = copied_actions(actions, self.num_envs)
+        same_step = self.mode == AutoresetMode.SAME_STEP
+        guarded = same_step and isinstance(self.unwrapped, SyncVectorEnv)
+        with copying_final_observations(self.unwrapped) if guarded else nullcontext():
+            obs, reward, terminated, truncated, info = self.env.step(actions)
+        done = terminated | truncated
+        ended = np.flatnonzero(done).tolist() if same_step else []
+        finals = {env: _final_observation(info, env) for env in ended}
+        self.stream.add(chosen, obs, done, finals, valid=~self._resetting)
         bonus = self.stream.score()[0]
         self._resetting = done & (self.mode == AutoresetMode.NEXT_STEP)
-        parts = {"extrinsic_reward": reward, "intrinsic_reward": bonus}
-        info = {**info, **parts, **{f"_{key}": np.ones(self.num_envs, bool) for key in parts}}
-        return obs, reward + bonus, terminated, truncated, info
+        return obs, reward + bonus, terminated, truncated, _with_parts(info, reward, bonus)
+
+
+def _final_observation(info: Any, env: int) -> Any:
+    """`info` is a dictionary of arrays, or over DictInfoToList a list of dictionaries."""
+    return info[env]["final_obs"] if isinstance(info, list) else info["final_obs"][env]
+
+
+def _with_parts(info: Any, reward: NDArray, bonus: NDArray) -> Any:
+    parts = {"extrinsic_reward": reward, "intrinsic_reward": bonus}
+    if isinstance(info, list):
+        return [own | {key: parts[key][env] for key in parts} for env, own in enumerate(info)]
+    return info | parts | {f"_{key}": np.ones(len(reward), bool) for key in parts}
