@@ -24,6 +24,10 @@ VIEWS = {
     "discrete": (spaces.Discrete(6), range(6)),
     "unbounded": (spaces.Box(-np.inf, np.inf, (2,)), NOISE),
     "whole at first": (spaces.Box(0, 900, (1,)), np.float32([[0], [0.5], [2], [3], [4], [5]])),
+    "unbounded image": (
+        spaces.Box(-np.inf, np.inf, (1, 8, 8)),
+        np.float32(PIXELS[:, None, :8, :8, 0] / 99 * 3.0 ** np.arange(6).reshape(6, 1, 1, 1)),
+    ),
     "pixels": (spaces.Box(0, 255, (36, 40, 3), np.uint8), PIXELS),
     "symbols": (spaces.Box(0, 255, (7, 7, 3), np.uint8), SYMBOLS),
 }
@@ -139,7 +143,7 @@ def test_replay_uses_todays_counts_and_a_subclass_shapes_both_scores():
 
 
 @pytest.mark.parametrize("normalize", [False, True, "returns"])
-@pytest.mark.parametrize("view", ["discrete", "unbounded", "whole at first"])
+@pytest.mark.parametrize("view", ["discrete", "unbounded", "whole at first", "unbounded image"])
 @pytest.mark.parametrize("name", ["novelty", "simhash", "scout", "scout+novelty*first-visit"])
 def test_batches_of_any_length_give_the_same_bonuses(name, view, normalize):
     one_by_one = processed(name, view, range(STEPS + 1), normalize=normalize)

@@ -54,7 +54,8 @@ class Arrivals(NamedTuple):
     """The user's signal for `next_obs`, if there is one."""
 
     def select(self, rows: slice) -> Arrivals:
-        return self._make(None if column is None else column[rows] for column in self)
+        columns: list[Any] = [None if column is None else column[rows] for column in self]
+        return Arrivals(*columns)
 
 
 @entry

@@ -25,7 +25,7 @@ def horizon_of(env: gymnasium.Env) -> int | None:
         env.reset(seed=0)
         for wrapper in reversed(around):
             inner, env = env, copy.copy(wrapper)
-            env.env = inner  # type: ignore[attr-defined]
+            env.env = inner
     return time_limit(env)
 
 

@@ -1,6 +1,7 @@
 """Base classes that make a bonus the same however its transitions are cut into batches."""
 
-from itertools import pairwise
+import pickle
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,9 +11,6 @@ from torch import Tensor
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.parts.keys import StateKeys
 from outrider.bonuses.transitions import Arrivals, Batch
-
-# `StateKeys` refits its grid whenever the data has grown by this factor.
-REFIT_GROWTH = 4
 
 
 class Lifelong(Bonus):
@@ -57,31 +55,35 @@ class Keyed(Bonus):
         """The grid follows the inputs' statistics, so `memo_of` updates them piece by piece."""
 
     def memo_of(self, arrivals: Arrivals) -> Tensor:
-        cuts = sorted({0, *self._grid_changes(arrivals.next_obs), len(arrivals.env)})
-        memos = []
-        for start, stop in pairwise(cuts):
-            piece = arrivals.select(slice(start, stop))
-            self.inputs.update(piece.next_obs)
-            self.keys.update(piece.next_obs)
-            memos.append(super().memo_of(piece))
-        return torch.cat(memos)
+        memo_of = super().memo_of
+        return torch.cat([memo_of(piece) for piece in self._pieces(arrivals)])
 
-    def _grid_changes(self, rows: Tensor) -> list[int]:
-        """The rows that must start a piece."""
-        keys, moments = self.keys, self.inputs.number_moments
-        changes: list[int] = []
-        if moments is None or len(rows) == 1:
-            return changes
-        if keys.whole.any():
-            # A number is counted exactly until the first time that it is not an integer.
-            numbers = self.inputs.raw_numbers(rows).cpu().numpy()
-            fractional = (numbers != numbers.round()) & keys.whole
-            changes += fractional.argmax(axis=0).tolist()
-        if keys.unbounded.any():
-            # The row that causes a refit is a piece of its own, so no later row shapes the grid.
-            seen = int(moments.count)
-            due = max(REFIT_GROWTH * int(keys.fitted_at), seen + 1)
-            while due <= seen + len(rows):
-                changes += [due - seen - 1, due - seen]
-                due *= REFIT_GROWTH
-        return changes
+    def _pieces(self, arrivals: Arrivals) -> Iterator[Arrivals]:
+        """Fits the grid to each piece and yields it. A piece is one row, or leaves the grid alone.
+
+        The grid changes ever more rarely, so nearly every batch is a single piece.
+        """
+        size = len(arrivals.env)
+        if size == 1:
+            self._fit(arrivals.next_obs)
+            yield arrivals
+            return
+        grid, statistics = self._grid(), [buffer.clone() for buffer in self.inputs.buffers()]
+        self._fit(arrivals.next_obs)
+        if self._grid() == grid:
+            yield arrivals
+            return
+        # Some row changed the grid, so undo the fit and take each half in turn.
+        vars(self.keys).update(pickle.loads(grid))
+        for buffer, before in zip(self.inputs.buffers(), statistics, strict=True):
+            buffer.copy_(before)
+        yield from self._pieces(arrivals.select(slice(size // 2)))
+        yield from self._pieces(arrivals.select(slice(size // 2, size)))
+
+    def _fit(self, rows: Tensor) -> None:
+        self.inputs.update(rows)
+        self.keys.update(rows)
+
+    def _grid(self) -> bytes:
+        """The keys' own attributes, in a form that is quick to compare and can be restored."""
+        return pickle.dumps({k: v for k, v in vars(self.keys).items() if not k.startswith("_")})
