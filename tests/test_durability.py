@@ -18,8 +18,6 @@ import torch
 from helpers import assert_same_learning, stored
 
 import outrider
-from outrider.core.settings import settable
-from outrider.study.storage.store import Store
 
 FIXTURES = Path(__file__).parent / "fixtures"
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -221,7 +219,7 @@ def test_stored_files_never_run_pickled_code(train):
     assert not Path("sprung").exists()
 
 
-def test_a_folder_of_format_1_opens_whole_and_continues(train):
+def test_a_folder_of_format_1_opens_whole_and_continues():
     shutil.copytree(FIXTURES / "format-1", "run")
     written = pd.read_csv("run/summary.csv")
     assert "Format 1" in outrider.make_report("run").read_text(encoding="utf-8")
@@ -229,22 +227,6 @@ def test_a_folder_of_format_1_opens_whole_and_continues(train):
         played = outrider.evaluate("run", 1, seed=row.seed, which={"run": row.run})
         assert played.discounted_return[0] == pytest.approx(row.final_discounted_return)
 
-    # With every stored setting spelled out, since defaults may have improved since.
-    for run in Store(Path("run")).runs.values():
-        was = run.settings
-        given = {name: getattr(was, name) for name in settable(was.learner)}
-        given |= {
-            f"bonus_{name}": value for name, value in getattr(was, "bonus_options", {}).items()
-        }
-        train(
-            was.env,
-            was.learner,
-            was.bonus,
-            was.mode,
-            env_args=was.env_args,
-            steps=512,
-            out="run",
-            **given,
-        )
+    outrider.run_study(FIXTURES / "format-1.toml", steps=512, workers=1, out="run", quiet=True)
     extended = pd.read_csv("run/summary.csv")
     assert sorted(extended.run) == sorted(written.run) and set(extended.steps) == {512}

@@ -1,5 +1,6 @@
 """The Python interface, which the command line calls too."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -22,14 +23,17 @@ from outrider.report.page import write_page
 from outrider.study import runner
 from outrider.study.builtin import read_study
 from outrider.study.config.catalogue import is_tabular
-from outrider.study.plan import Plan, make_plan
+from outrider.study.plan import Plan, StoredRuns, make_plan
 from outrider.study.pools.cluster import Cluster, ClusterPool
 from outrider.study.pools.execution import Pool
 from outrider.study.pools.local import LocalPool, available_cores
-from outrider.study.storage.store import MANIFEST, REPORT, SUMMARY, Store, slug
+from outrider.study.storage.store import REPORT, SUMMARY, Store, runs_in_default_folders, slug
 from outrider.study.storage.summary import summarise, write_csv
+from outrider.study.survey import Work, survey
 
 PathLike = str | os.PathLike
+# Where run folders go unless the user names one.
+RUNS = Path("runs")
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,9 @@ def train(
         "set": settings,
     }
     check_range("seed", seed, 0, 2**32 - 1)
-    plan = make_plan({**contents, "seed": int(seed)}, steps=steps, seeds=seeds)
-    default = Path("runs", slug(plan.experiments[0].members[0].config.settings))
+    stored = _runs_in(Path(out)) if out else functools.partial(runs_in_default_folders, RUNS)
+    plan = make_plan({**contents, "seed": int(seed)}, steps=steps, seeds=seeds, stored=stored)
+    default = RUNS / slug(plan.experiments[0].members[0].config.settings)
     return _run(plan, Path(out or default), _local_machine(plan, workers, device), quiet)
 
 
@@ -104,14 +109,16 @@ def run_study(
         name = re.sub(r"\W+", "-", str(study.get("title", "")).lower())[:60].strip("-") or "study"
     else:
         (contents, folder), name = read_study(os.fspath(study)), Path(study).stem
-    plan = make_plan(contents, folder, steps, seeds)
-    out = Path(out or Path("runs", name))
+    out = Path(out or RUNS / name)
+    plan = make_plan(contents, folder, steps, seeds, _runs_in(out))
     if cpus_per_run is not None:
         check_range("cpus_per_run", cpus_per_run, 1, 1024)
     check_range("gpus_per_run", gpus_per_run, 0.01, 1.0)
     if dry_run:
-        work = runner.survey(plan, Store(out) if (out / MANIFEST).exists() else None)
-        terminal.show_dry_run(terminal.make_console(quiet), plan, work)
+        # It may be meant for GPUs that this machine lacks, and still lists what is stored.
+        here = _local_machine(plan, None, "cpu" if device == "cpu" else "auto")
+        work = survey(plan, Store.if_present(out), here.precision)
+        terminal.show_dry_run(terminal.make_console(quiet), work)
         return Result(_asked(summarise([item.run for item in work if item.run]), work), out)
     if ray is None:
         return _run(
@@ -160,6 +167,12 @@ def make_report(
     return path
 
 
+def _runs_in(out: Path) -> StoredRuns:
+    store = Store.if_present(out)
+    runs = list(store.runs.values()) if store else []
+    return functools.cache(lambda env: [run for run in runs if run.settings.env == env])
+
+
 def _local_machine(plan: Plan, workers: int | None, device: str) -> runner.Machine:
     workers, gpus = available_cores() if workers is None else workers, 0
     check_range("workers", workers, 1, 1024)
@@ -172,7 +185,13 @@ def _local_machine(plan: Plan, workers: int | None, device: str) -> runner.Machi
         from outrider.networks.device import choose_device
 
         gpus = torch.cuda.device_count() if choose_device(device).type == "cuda" else 0
-    return runner.Machine(workers, available_cores(), gpus, device)
+    return runner.Machine(workers, available_cores(), gpus, device, has_bfloat16=_has_bfloat16)
+
+
+def _has_bfloat16(device: str) -> bool:
+    from outrider.networks.device import has_bfloat16  # Only deep runs ask, and it loads PyTorch.
+
+    return has_bfloat16(device)
 
 
 def _cluster_machine(
@@ -194,6 +213,7 @@ def _cluster_machine(
         threads,
         # The smallest share fits every node that has a GPU, so none of the GPUs stays idle.
         cores_per_gpu=min((max(1, node.cores // node.gpus) for node in gpu_nodes), default=None),
+        has_bfloat16=cluster.has_bfloat16,
     )
 
 
@@ -206,8 +226,7 @@ def _run(
 ) -> Result:
     console = terminal.make_console(quiet)
     with Store.for_writing(out) as store:
-        work = runner.survey(plan, store)
-        runner.register(plan, store, work)
+        work = runner.prepare(plan, store, machine)
         terminal.show_plan(console, work)
         jobs = runner.make_jobs(work, machine)
         pool = make_pool(jobs) if make_pool else LocalPool(jobs, machine.workers, machine.gpus)
@@ -233,7 +252,7 @@ def _run(
     return Result(_asked(summary, work), out)
 
 
-def _asked(summary: pd.DataFrame, work: list[runner.Work]) -> pd.DataFrame:
+def _asked(summary: pd.DataFrame, work: list[Work]) -> pd.DataFrame:
     """The rows of these configurations and seeds."""
     asked = np.zeros(len(summary), bool)
     seeds = {item.run.folder.name: item.seeds for item in work if item.run}

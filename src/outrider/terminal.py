@@ -14,10 +14,9 @@ from outrider.envs.backends import has_rooms
 from outrider.report import claims, tables, verdicts
 from outrider.report.content import Chapter
 from outrider.study.config.relevance import idle_settings
-from outrider.study.plan import Plan
-from outrider.study.runner import Work
 from outrider.study.storage.store import REPORT, SUMMARY
 from outrider.study.storage.summary import NAMES, flat_settings, telling_settings
+from outrider.study.survey import Work
 
 # A study with more series than this prints its verdicts, and leaves tables to the report.
 MAX_TABLE_ROWS = 40
@@ -41,13 +40,11 @@ def show_table(console: Console, table: tables.Table, numeric: bool = True) -> N
     console.print(shown)
 
 
-def show_dry_run(console: Console, plan: Plan, work: list[Work]) -> None:
-    members = [member for experiment in plan.experiments for member in experiment.members]
-    named = {member.config.settings.model_dump_json(): member for member in reversed(members)}
+def show_dry_run(console: Console, work: list[Work]) -> None:
     keys, rows = telling_settings([item.config.settings for item in work]), []
     for item in work:
         settings, done = item.config.settings, len(item.seeds) - len(item.missing)
-        flat, member = flat_settings(settings), named[settings.model_dump_json()]
+        flat, member = flat_settings(settings), item.members[0]
         shown = dict.fromkeys([*(key for key in flat if key.startswith("env.")), *keys])
         label = ": ".join(filter(None, (member.task_label, member.agent_label)))
         varied = ", ".join(f"{key}={flat[key]}" for key in shown if flat.get(key) is not None)
@@ -70,7 +67,7 @@ def show_dry_run(console: Console, plan: Plan, work: list[Work]) -> None:
 
 def _show_settings(console: Console, work: Work) -> None:
     """Those that have an effect. Options that are off, as they usually are, go unsaid too."""
-    settings = work.run.settings if work.run else work.config.settings
+    settings = work.config.settings
     flat, idle = flat_settings(settings), idle_settings(settings, work.config.task)
     optional = {
         name for name, field in type(settings).model_fields.items() if field.default is False
@@ -82,7 +79,7 @@ def _show_settings(console: Console, work: Work) -> None:
         if value is not None and name not in idle and (value or name not in optional)
     ]
     console.print(", ".join(in_effect), style="dim")
-    for name in sorted(idle.keys() & work.config.given):
+    for name in sorted(idle.keys() & work.config.asked.given):
         console.print(f"{name} has no effect {idle[name]}.")
 
 
@@ -104,7 +101,7 @@ def show_plan(console: Console, work: list[Work]) -> None:
             "Rooms are not counted. Install the extra 'envpool', or set count_rooms=true."
         )
     for note in dict.fromkeys(note for item in work for note in item.notes):
-        console.print(note)
+        console.print(note, soft_wrap=True)
 
 
 @contextmanager

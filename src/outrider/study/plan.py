@@ -1,8 +1,9 @@
 """A study: experiments, each a grid of environments × agents × swept settings × seeds."""
 
+import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,10 +12,16 @@ from pydantic import Field
 
 from outrider.core.checks import Checked, check_range, validated
 from outrider.core.errors import UsageError, unknown
+from outrider.core.failures import as_run_error
 from outrider.core.seeding import MAX_SEED
-from outrider.study.config.resolve import Config, Inspected, resolve
+from outrider.envs.make import EnvSource
+from outrider.study.config.resolve import AXES, Config, Inspected, resolve
 from outrider.study.storage.presentation import CURVES, MEASURES, Claim, Presentation, Threshold
+from outrider.study.storage.recall import recall
+from outrider.study.storage.stored_run import StoredRun
 
+# From an environment's name to the runs on it that a plan may continue.
+StoredRuns = Callable[[str], Iterable[StoredRun]]
 MAX_CONFIGS = 10_000
 MAX_RUNS = 1_000_000
 
@@ -84,6 +91,7 @@ def make_plan(
     folder: Path = Path(),
     steps: int | None = None,
     seeds: int | None = None,
+    stored: StoredRuns = lambda _: (),
 ) -> Plan:
     """Check a whole study and resolve every configuration. `steps` and `seeds` override its own."""
     study = validated(StudyEntry, contents, "study key")
@@ -103,7 +111,9 @@ def make_plan(
         entries.append(entry.model_copy(update=changes))
     _check_size(entries)
     tasks: Inspected = {}
-    experiments = [Experiment(entry, _members(entry, folder, steps, tasks)) for entry in entries]
+    experiments = [
+        Experiment(entry, _members(entry, folder, steps, tasks, stored)) for entry in entries
+    ]
     return Plan(study.title, study.description, experiments)
 
 
@@ -124,7 +134,7 @@ def _check_size(entries: list[ExperimentEntry]) -> None:
 
 
 def _members(
-    entry: ExperimentEntry, folder: Path, steps: int | None, tasks: Inspected
+    entry: ExperimentEntry, folder: Path, steps: int | None, tasks: Inspected, stored: StoredRuns
 ) -> list[Member]:
     envs = [validated(EnvEntry, _table(env, "env"), "environment key") for env in entry.envs]
     agents = [validated(AgentEntry, _table(agent, "bonus"), "agent key") for agent in entry.agents]
@@ -136,18 +146,24 @@ def _members(
         env_args = {
             k.removeprefix("env."): swept.pop(k) for k in list(swept) if k.startswith("env.")
         }
-        choices = {key: swept.pop(key, getattr(agent, key)) for key in ("learner", "bonus", "mode")}
+        choices = {key: swept.pop(key, getattr(agent, key)) for key in AXES}
         budgets = (steps, agent.steps, env.steps, entry.steps)
         beside_study = isinstance(env.env, str) and (folder / env.env).is_file()
-        config = resolve(
-            folder / env.env if beside_study else env.env,
-            **choices,
+        env_like = folder / env.env if beside_study else env.env
+        resolve_axes = functools.partial(
+            resolve,
+            env_like,
             preset=agent.preset or env.preset or entry.preset,
             steps=next((budget for budget in budgets if budget is not None), None),
             env_args=env.args | env_args,
             given=entry.set | env.set | agent.set | swept,
             tasks=tasks,
         )
+        name = EnvSource.of(env_like).name
+        runs = stored(name)
+        # This imports the user's modules and makes their environment.
+        with as_run_error(f"Cannot prepare a run on {name}"):
+            config = recall(resolve_axes, choices, runs)
         seeds = range(entry.seed, entry.seed + entry.seeds)
         published = entry.published.get(env.label or "", {}).get(agent.label or "")
         if isinstance(published, list):

@@ -1,15 +1,14 @@
-"""Running a plan: find what is missing from the folder, run it, and store it."""
+"""Running the work that a folder lacks, and storing it."""
 
 import math
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
@@ -19,125 +18,18 @@ from outrider.study.config.catalogue import is_tabular
 from outrider.study.config.resolve import Config
 from outrider.study.plan import Plan
 from outrider.study.pools.execution import Pool
-from outrider.study.storage.presentation import Listing, Presentation, Section
-from outrider.study.storage.store import Store, StoredRun
-from outrider.study.storage.summary import flat_settings
+from outrider.study.storage.store import Store
+from outrider.study.survey import Work, register, survey
 
 # About a second of compiled work: what an interruption can lose, and what one file holds.
 STEPS_PER_JOB = 20_000_000
 SEEDS_PER_JOB = 4096
-EDITED = {
-    "env_code": "other code or variables in its environment",
-    "agent_code": "other code or variables in its bonus or encoder",
-}
-
-
-@dataclass
-class Work:
-    """What a plan wants of one configuration."""
-
-    config: Config
-    seeds: NDArray
-    run: StoredRun | None
-    missing: NDArray
-    notes: list[str]
-    """What the user should know about how this meets what is stored."""
 
 
 @dataclass
 class Outcome:
     failures: list[tuple[str, BaseException]] = field(default_factory=list)
     stopped: bool = False
-
-
-def survey(plan: Plan, store: Store | None) -> list[Work]:
-    """Each distinct configuration once."""
-    wanted: dict[str, tuple[Config, NDArray]] = {}
-    for member in (member for experiment in plan.experiments for member in experiment.members):
-        identity = member.config.settings.model_dump_json()
-        config, seeds = wanted.get(identity, (member.config, np.zeros(0, np.int64)))
-        if config.steps != member.config.steps:
-            raise UsageError(
-                f"The study runs one configuration on {config.settings.env} for both "
-                f"{config.steps:,} and {member.config.steps:,} steps, and only the longer run "
-                "would be kept. Use its curves, or give the two a different eval_every."
-            )
-        wanted[identity] = (
-            config,
-            np.union1d(seeds, np.arange(member.seeds.start, member.seeds.stop)),
-        )
-    work = []
-    for config, seeds in wanted.values():
-        run = store.find(config) if store else None
-        missing = run.missing(seeds, config.steps) if run else seeds
-        work.append(
-            Work(config, seeds, run, missing, list(_notes(config, run, store)) if store else [])
-        )
-    if store and len(work) == 1 and not (work[0].run or work[0].notes):
-        work[0].notes += _departures(work[0].config, store)
-    return work
-
-
-def _departures(config: Config, store: Store) -> list[str]:
-    """How the nearest stored run differs, in case the user meant to continue it."""
-    wanted = flat_settings(config.settings)
-    differences = [
-        [
-            EDITED.get(key, f"{key}={value}")
-            for key, value in flat_settings(run.settings).items()
-            if wanted.get(key) != value
-        ]
-        for run in store.runs.values()
-        if (run.settings.env, run.settings.learner) == (wanted["env"], wanted["learner"])
-    ]
-    nearest = sorted(differences, key=len)[:1]
-    return [f"This is a new run. The nearest stored one has {', '.join(d)}." for d in nearest]
-
-
-def _notes(config: Config, run: StoredRun | None, store: Store) -> Iterator[str]:
-    settings = config.settings
-    name = f"{settings.learner} + {settings.bonus} on {settings.env}"
-    if run is None:
-        if any(other.fitted & config.fitted for other in store.alike(settings)):
-            yield f"{name} starts afresh: the stored run's schedules do not fit this budget."
-        return
-    kept = [
-        f"{k}={getattr(run.settings, k)}"
-        for k in sorted(config.fitted)
-        if getattr(run.settings, k) != getattr(settings, k)
-    ]
-    if kept:
-        yield f"{name} keeps the schedules fitted to its first budget: {', '.join(kept)}."
-    if (longest := max((results.steps for results in run.results()), default=0)) > config.steps:
-        yield f"{name} already has runs of {longest:,} steps, which stand."
-
-
-def register(plan: Plan, store: Store, work: list[Work]) -> None:
-    """Give every configuration its folder, and record the experiments for the report."""
-    names = {}
-    for item in work:
-        item.run = item.run or store.add(item.config)
-        names[item.config.settings.model_dump_json()] = item.run.folder.name
-    sections = []
-    for experiment in plan.experiments:
-        listings = {}
-        for member in experiment.members:
-            name = names[member.config.settings.model_dump_json()]
-            listings[name, member.task_label, member.agent_label] = Listing(
-                run=name,
-                task=member.task_label,
-                agent=member.agent_label,
-                seeds=len(member.seeds),
-                published=member.published,
-                thresholds=member.thresholds,
-            )
-        presented = experiment.entry.model_dump(include=set(Presentation.model_fields))
-        sections.append(
-            Section(
-                **presented, swept=list(experiment.entry.sweep), members=list(listings.values())
-            )
-        )
-    store.describe(plan.title, plan.description, sections)
 
 
 class Machine(NamedTuple):
@@ -152,6 +44,19 @@ class Machine(NamedTuple):
     """For each deep job, if the user has said."""
     cores_per_gpu: int | None = None
     """On a cluster, where the node with the most cores need not be one with a GPU."""
+    has_bfloat16: Callable[[str], bool] = lambda _: False
+    """Whether every device of this name that a job could get has it."""
+
+    def precision(self, config: Config) -> str:
+        """What the precision "auto" means here."""
+        return "bfloat16" if self.has_bfloat16(_needs(config, self)[1]) else "float32"
+
+
+def prepare(plan: Plan, store: Store, machine: Machine) -> list[Work]:
+    """Find what the folder lacks, and give each configuration its place there."""
+    work = survey(plan, store, machine.precision)
+    register(plan, store, work)
+    return work
 
 
 def make_jobs(work: list[Work], machine: Machine) -> list[Job]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
@@ -15,6 +16,19 @@ from outrider.study.config.fingerprint import env_fingerprint, fingerprint, plai
 
 # Each environment's task and fingerprint, which a study finds once.
 Inspected = dict[str, tuple[Task, str | None]]
+AXES = ("learner", "bonus", "mode")
+
+
+class Asked(NamedTuple):
+    """What a command chose. Every other value of its run came from a default."""
+
+    preset: str | None
+    given: frozenset[str]
+    """The names of axes and settings, spelled as in summary.csv."""
+
+    def is_within(self, other: Asked) -> bool:
+        """Whether the other command chose all of this too."""
+        return self.preset == other.preset and self.given <= other.given
 
 
 @dataclass(frozen=True)
@@ -25,9 +39,12 @@ class Config:
     task: Task
     fitted: frozenset[str]
     """The settings that were fitted to `steps`. A stored run keeps those it started with."""
-    given: frozenset[str]
-    """The settings that the user chose."""
+    asked: Asked
     user_code: dict[str, Any] = field(default_factory=dict)
+    continues: Path | None = None
+    """The folder of the stored run that `settings` come from, if they do."""
+    todays_settings: Settings | None = None
+    """In that case, what a new run would have."""
 
 
 def resolve(
@@ -50,6 +67,7 @@ def resolve(
         user_code["encoder"] = import_object(encoder) if named else encoder
         given["encoder"] = encoder if named else _name_of(encoder)
     catalogue.check_names(learner, bonus, mode, preset)
+    named_axes = {axis for axis, name in zip(AXES, (learner, bonus, mode), strict=True) if name}
 
     source = EnvSource.of(env)
     outline = presets.outline(preset, source)
@@ -100,12 +118,22 @@ def resolve(
         source,
         task,
         frozenset(fitted),
-        frozenset(given),
+        Asked(preset, frozenset(named_axes | _given_names(settings, given, bonus_options))),
         user_code,
     )
     if isinstance(config.settings, DeepSettings):
         feasibility.check_deep(config.settings, source, task, config.steps)
     return config
+
+
+def _given_names(
+    settings: Settings, given: Mapping[str, Any], options: Mapping[str, Any]
+) -> set[str]:
+    """In a combination of bonuses, the option `lr` stands for each member's, such as `rnd.lr`."""
+    resolved = getattr(settings, "bonus_options", {})
+    names = {f"bonus_{key}" for key in resolved if {key, key.rpartition(".")[2]} & options.keys()}
+    # To ask for the precision "auto" is to leave the choice to Outrider.
+    return names | {key for key in given if key != "precision" or given[key] != "auto"}
 
 
 def _name_of(code: Any) -> str:

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.core.archives import check_archive
 from outrider.core.errors import UsageError
 from outrider.core.files import atomic
 from outrider.core.results import Results
@@ -25,7 +25,9 @@ def write(path: Path, results: Results) -> None:
         "seeds": results.seeds,
         "curve_steps": results.curve_steps,
         "map_steps": results.map_steps,
-        "about": json.dumps({"notes": results.notes, "versions": results.versions}),
+        "about": json.dumps(
+            {"run": path.parent.name, "notes": results.notes, "versions": results.versions}
+        ),
     }
     for group in GROUPS:
         arrays |= {f"{group}/{name}": array for name, array in getattr(results, group).items()}
@@ -34,20 +36,28 @@ def write(path: Path, results: Results) -> None:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: Path, once_deleted: str) -> Iterator[Any]:
+    """The arrays of a file that is whole. `once_deleted` says how a damaged one is replaced."""
     try:
+        check_archive(path)
         with np.load(path, allow_pickle=False) as arrays:
             yield arrays
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, TypeError) as error:
-        raise UsageError(
-            f"{path} is damaged ({error}). Delete it, and its seeds will be run again."
-        ) from error
+    except UsageError:
+        raise
+    except (ValueError, LookupError, EOFError, TypeError) as error:
+        raise UsageError(f"{path} is damaged ({error}). Delete it, and {once_deleted}.") from error
+
+
+def misplaced(path: Path, owner: str) -> UsageError:
+    return UsageError(f"{path} belongs to another run, {owner}. Move it back to that folder.")
 
 
 def read(path: Path, groups: Collection[str] = ()) -> Results:
     """A shard's seeds and schedule, and the named groups of arrays."""
-    with opened(path) as arrays:
+    with opened(path, "its seeds will be run again") as arrays:
         curve_steps, about = arrays["curve_steps"], json.loads(str(arrays["about"]))
+        if "run" in about and about["run"] != path.parent.name:
+            raise misplaced(path, about["run"])
         results = Results(
             arrays["seeds"], int(curve_steps[-1]), {}, curve_steps, {}, arrays["map_steps"]
         )

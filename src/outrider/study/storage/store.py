@@ -7,122 +7,26 @@ an interruption at any moment leaves a folder that opens.
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
-from gymnasium import Space
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from outrider.core.errors import UsageError
-from outrider.core.files import PARTIAL, atomic, write_text
+from outrider.core.files import PARTIAL, write_text
 from outrider.core.job import CHECKPOINT
-from outrider.core.results import Results
-from outrider.core.settings import LEARNERS, Settings
-from outrider.envs.mdp import Picture
+from outrider.core.settings import MODES, Settings
 from outrider.study.config.resolve import Config
-from outrider.study.storage import shards, stored_spaces
+from outrider.study.storage import stored_spaces
 from outrider.study.storage.presentation import FORMAT, Manifest, Section
+from outrider.study.storage.stored_run import RECORD, SCHEDULES, StoredRun
 
 MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
-# Shards with fewer seeds than this are merged once their configuration is done.
-SMALL_SHARD = 256
-# Every setting that may have been fitted to a budget.
-SCHEDULES = {"eval_every", "warmup", "epsilon_steps", "rollout"}
-MAX_STRETCH = 10
 OUTDATED = "Earlier versions of your code"
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    """One configuration's folder."""
-
-    folder: Path
-    settings: Settings
-    fitted: frozenset[str]
-    space_records: list[dict[str, Any]]
-
-    @property
-    def spaces(self) -> list[Space]:
-        """Of observations and of actions."""
-        return [stored_spaces.rebuild(record) for record in self.space_records]
-
-    def results(self, groups: Collection[str] = ()) -> list[Results]:
-        """One `Results` for each budget, longest first. Each seed is in its longest only."""
-        by_budget: dict[int, list[Results]] = {}
-        taken = np.zeros(0, np.int64)
-        for shard in sorted(self._shards(groups).values(), key=lambda s: (-s.steps, -len(s.seeds))):
-            new = ~np.isin(shard.seeds, taken)
-            if new.any():
-                by_budget.setdefault(shard.steps, []).append(shards.only(shard, new))
-                taken = np.append(taken, shard.seeds[new])
-        return [shards.merge(parts) for parts in by_budget.values()]
-
-    def missing(self, seeds: NDArray, steps: int) -> NDArray:
-        """Those of `seeds` that have not yet run for `steps` steps."""
-        done = [shard.seeds for shard in self._shards(()).values() if shard.steps >= steps]
-        return np.setdiff1d(seeds, np.concatenate(done)) if done else seeds
-
-    def checkpointed(self) -> list[int]:
-        """The seeds that can go on from where they stopped."""
-        names = (path.parent.name for path in self.folder.glob(f"seed-*/{CHECKPOINT}"))
-        return [int(name[5:]) for name in names if name[5:].isdecimal()]
-
-    def policy(self, seed: int | None) -> tuple[int, dict[str, NDArray]]:
-        """One seed's longest budget and its exploiter there; by default the first seed's."""
-        listed = self._shards(())
-        seeds = np.unique(np.concatenate([np.zeros(0, int), *(s.seeds for s in listed.values())]))
-        if not len(seeds):
-            raise UsageError(f"No seed of {self.folder} has finished.")
-        seed = seeds[0] if seed is None else seed
-        if seed not in seeds:
-            raise UsageError(
-                f"There is no seed {seed}; the seeds go from {seeds[0]} to {seeds[-1]}."
-            )
-        path = max((p for p in listed if seed in listed[p].seeds), key=lambda p: listed[p].steps)
-        shard = shards.read(path, ["policy"])
-        row = shard.seeds.tolist().index(seed)
-        return shard.steps, {name: array[row] for name, array in shard.policy.items()}
-
-    def add(self, results: Results) -> Path:
-        digest = hashlib.sha256(results.seeds.tobytes()).hexdigest()[:8]
-        span = f"{results.seeds[0]}-{results.seeds[-1]}"
-        path = self.folder / f"results-{results.steps}-steps-seeds-{span}-{digest}.npz"
-        shards.write(path, results)
-        return path
-
-    def merge_small_shards(self, steps: int) -> None:
-        small = {
-            path: shard.seeds
-            for path, shard in self._shards(()).items()
-            if shard.steps == steps and len(shard.seeds) < SMALL_SHARD
-        }
-        # Largest first: after a crash in mid-merge, the merged shard already holds the others.
-        parts, taken = [], np.zeros(0, np.int64)
-        for path in sorted(small, key=lambda path: -len(small[path])) if len(small) > 1 else ():
-            if (new := ~np.isin(small[path], taken)).any():
-                parts.append(shards.only(shards.read(path, shards.GROUPS), new))
-                taken = np.append(taken, small[path])
-        if parts:
-            for path in small.keys() - {self.add(shards.merge(parts))}:
-                path.unlink()
-
-    def picture(self) -> Picture | None:
-        if not (self.folder / "picture.npz").exists():
-            return None
-        with shards.opened(self.folder / "picture.npz") as arrays:
-            return Picture(arrays["walls"].shape[1:], **arrays)
-
-    def _shards(self, groups: Collection[str]) -> dict[Path, Results]:
-        try:
-            return {p: shards.read(p, groups) for p in sorted(self.folder.glob("results-*.npz"))}
-        except FileNotFoundError:
-            return self._shards(groups)  # a running study has just merged them
 
 
 class Store:
@@ -130,6 +34,11 @@ class Store:
         """Open an existing run folder."""
         self.folder = folder
         if not (folder / MANIFEST).is_file():
+            if _holds_runs(folder):
+                raise UsageError(
+                    f"{folder / MANIFEST} is missing, though the folder holds runs. Restore it, or "
+                    f'write {{"format": {FORMAT}}} in it to go on without the report\'s labels.'
+                )
             raise UsageError(f"{folder} is not a run folder: it has no {MANIFEST}.")
         with _reading(folder / MANIFEST) as contents:
             if contents["format"] > FORMAT:
@@ -140,21 +49,30 @@ class Store:
             self.manifest = Manifest.model_validate(contents)
         self.runs: dict[str, StoredRun] = {}
         self._alike: dict[str, list[StoredRun]] = {}
-        for path in sorted(folder.glob("runs/*/settings.json")):
-            with _reading(path) as contents:
-                model = LEARNERS[contents["settings"]["learner"]]
-                settings = model.model_validate(contents["settings"])
-                self._index(
-                    StoredRun(
-                        path.parent, settings, frozenset(contents["fitted"]), contents["spaces"]
-                    )
+        for run_folder in sorted(folder.glob("runs/*/")):
+            # The record is written first, so a folder that is being made has no work in it yet.
+            has_work = _holds_work(run_folder)
+            if (run_folder / RECORD).exists():
+                with _reading(run_folder / RECORD) as contents:
+                    self._index(StoredRun.from_record(run_folder, contents))
+            elif has_work:
+                raise UsageError(
+                    f"{run_folder / RECORD} is missing, so what the files beside it hold is not "
+                    f"known. Restore it, or move {run_folder} elsewhere."
                 )
+
+    @classmethod
+    def if_present(cls, folder: Path) -> Store | None:
+        """None if nothing has been stored there."""
+        return cls(folder) if (folder / MANIFEST).exists() or _holds_runs(folder) else None
 
     @classmethod
     @contextmanager
     def for_writing(cls, folder: Path) -> Iterator[Store]:
         """Open or create a run folder, which no other process may write to meanwhile."""
-        if not (folder / MANIFEST).exists():
+        if folder.is_symlink() and not folder.exists():
+            raise UsageError(f"{folder} is a link to {folder.readlink()}, which does not exist.")
+        if not ((folder / MANIFEST).exists() or _holds_runs(folder)):
             for name in (SUMMARY, REPORT):
                 if (folder / name).exists():
                     raise UsageError(f"{folder / name} is not Outrider's. Choose another folder.")
@@ -169,7 +87,7 @@ class Store:
         except OSError as error:
             raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
         try:
-            if not (folder / MANIFEST).exists():
+            if not ((folder / MANIFEST).exists() or _holds_runs(folder)):
                 write_text(folder / MANIFEST, Manifest().model_dump_json())
             store = cls(folder)
             for leftover in folder.glob(f"runs/**/.*{PARTIAL}"):
@@ -179,16 +97,16 @@ class Store:
             lock.release()
 
     def find(self, config: Config) -> StoredRun | None:
-        """The stored run with these settings, apart from any that both fitted to their budgets.
-
-        Schedules that were fitted to a far smaller budget would spoil this one, so such a run is
-        not extended.
+        """The run that `config` continues, or else one that has the very same settings, apart from
+        any that both fitted to their budgets.
         """
+        if config.continues:
+            return self.runs[config.continues.name]
         wanted = config.settings
         for run in sorted(self.alike(wanted), key=lambda run: run.settings != wanted):
             kept = {name: getattr(run.settings, name) for name in config.fitted & run.fitted}
-            fits = all(getattr(wanted, name) <= MAX_STRETCH * value for name, value in kept.items())
-            if fits and wanted.model_copy(update=kept).model_dump() == run.settings.model_dump():
+            same = wanted.model_copy(update=kept).model_dump() == run.settings.model_dump()
+            if same and run.suits_budget(config):
                 return run
         return None
 
@@ -203,14 +121,20 @@ class Store:
             map(stored_spaces.describe, (config.task.observation_space, config.task.action_space))
         )
         folder = self.folder / "runs" / f"{slug(config.settings)}-{digest}"
-        run = StoredRun(folder, config.settings, config.fitted, spaces)
-        if picture := config.task.picture:
-            with atomic(run.folder / "picture.npz") as file:
-                np.savez_compressed(
-                    file, **{k: v for k, v in vars(picture).items() if k != "shape"}
-                )
-        record = {"settings": settings, "fitted": sorted(config.fitted), "spaces": spaces}
-        write_text(run.folder / "settings.json", json.dumps(record, indent=1))
+        if folder.name in self.runs:
+            raise UsageError(
+                f"{folder / RECORD} no longer has the settings that its folder is named for. "
+                f"Restore it, or move {folder} elsewhere."
+            )
+        return self.put(
+            StoredRun(folder, config.settings, config.fitted, spaces, (config.asked,), config.steps)
+        )
+
+    def put(self, run: StoredRun) -> StoredRun:
+        """Write a run's record, in place of any that it had."""
+        if earlier := self.runs.get(run.folder.name):
+            self.alike(earlier.settings).remove(earlier)
+        run.write_record()
         self._index(run)
         return run
 
@@ -254,9 +178,40 @@ class Store:
 
 def slug(settings: Settings) -> str:
     """A readable name for a configuration, safe on every file system."""
-    env = settings.env.rpartition("/")[2][:40]
-    words = f"{env}-{settings.learner}-{settings.bonus[:30]}-{settings.mode}"
+    return _safe(settings.env, settings.learner, settings.bonus[:30], settings.mode)
+
+
+def runs_in_default_folders(parent: Path, env: str) -> Iterator[StoredRun]:
+    """The runs that `train` stored when it was given no folder. Such a folder's name holds the
+    learner, bonus and mode, whose defaults may have changed since.
+    """
+    for folder in sorted(parent.glob(f"{_safe(env)}*/")):
+        if not folder.name.endswith(MODES):
+            continue
+        try:
+            store = Store.if_present(folder)
+        except UsageError as error:
+            # It may be another command's, and so must not stop this one.
+            warnings.warn(f"No run in {folder} can be continued. {error}", stacklevel=1)
+            continue
+        for run in store.runs.values() if store else ():
+            if run.settings.env == env and slug(run.settings) == folder.name:
+                yield run
+
+
+def _safe(env: str, *others: str) -> str:
+    words = "-".join([env.rpartition("/")[2][:40], *others])
     return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-")
+
+
+def _holds_runs(folder: Path) -> bool:
+    return any(_holds_work(run) for run in folder.glob("runs/*/"))
+
+
+def _holds_work(run_folder: Path) -> bool:
+    return any(run_folder.glob("results-*-steps-seeds-*.npz")) or any(
+        run_folder.glob(f"seed-*/{CHECKPOINT}")
+    )
 
 
 def _own_code(settings: Settings) -> tuple[tuple, str | None]:
@@ -273,7 +228,7 @@ def _reading(path: Path) -> Iterator[Any]:
         yield json.loads(path.read_text(encoding="utf-8"))
     except UsageError:
         raise
-    except (ValidationError, ValueError, KeyError, TypeError) as error:
+    except (ValidationError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(
             f"{path} is damaged, or was written by a newer Outrider: {str(error)[:300]}"
         ) from error

@@ -1,0 +1,83 @@
+"""Finding the stored run that a command continues, whatever the defaults have become since."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from outrider.core.errors import UsageError
+from outrider.core.settings import DeepSettings
+from outrider.study.config import feasibility
+from outrider.study.config.resolve import AXES, Asked, Config
+from outrider.study.storage import migration
+from outrider.study.storage.stored_run import StoredRun, by_name
+
+# These say which environment and code a run used, so no default ever supplies them.
+IDENTITY = ("env", "env_args", "maze", "env_code", "agent_code")
+
+
+def recall(
+    resolve: Callable[..., Config], axes: dict[str, Any], runs: Iterable[StoredRun]
+) -> Config:
+    """The configuration of the run that this command continues, or else a new one.
+
+    `axes` has the command's learner, bonus and mode, with None for those that it leaves out, and
+    `resolve` takes them as keywords. A command continues a run if it gives everything that was
+    chosen for that run, and every value that it gives is the stored one.
+    """
+    matches = list(_matches(resolve, axes, runs))
+    if not matches:
+        return resolve(**axes)
+    _, run, config = min(matches, key=lambda match: match[0])
+    if isinstance(run.settings, DeepSettings):
+        feasibility.check_deep(run.settings, config.source, config.task, config.steps)
+    today = config.settings
+    if None in axes.values():
+        # The command's settings may not exist for today's default learner or bonus.
+        with suppress(UsageError):
+            bare = resolve(**axes, given={}).settings
+            today = today.model_copy(update={axis: getattr(bare, axis) for axis in AXES})
+            today = resolve(**axes).settings
+    return replace(config, settings=run.settings, continues=run.folder, todays_settings=today)
+
+
+def _matches(
+    resolve: Callable[..., Config], axes: dict[str, Any], runs: Iterable[StoredRun]
+) -> Iterator[tuple[tuple, StoredRun, Config]]:
+    """Each run that the command could continue, after a rank in which lower is better."""
+    left_out = {axis for axis in AXES if axes[axis] is None}
+    groups: dict[tuple, list[StoredRun]] = {}
+    for run in runs:
+        if _could_have_defaults_for(run, left_out):
+            stored = {axis: getattr(run.settings, axis) for axis in left_out}
+            groups.setdefault(tuple(stored.items()), []).append(run)
+    for stored_axes, group in groups.items():
+        try:
+            config = resolve(**axes | dict(stored_axes))
+        except UsageError:
+            continue  # The command makes no sense for that learner, bonus or mode.
+        asked = Asked(preset=config.asked.preset, given=config.asked.given - left_out)
+        config, wanted = replace(config, asked=asked), by_name(config.settings)
+        for run in group:
+            if not _has_given_values(run, config, wanted) or not run.suits_budget(config):
+                continue
+            for earlier in run.asked or migration.infer_asked(run, config):
+                if earlier.is_within(asked):
+                    rank = (
+                        len(asked.given - earlier.given),
+                        migration.age(run),
+                        run.first_steps != config.steps,
+                        sum(wanted.get(name) != value for name, value in run.flat.items()),
+                    )
+                    yield rank, run, config
+
+
+def _could_have_defaults_for(run: StoredRun, axes: set[str]) -> bool:
+    if "bonus" in axes and ":" in run.settings.bonus:
+        return False  # A stored name is never imported.
+    return not run.asked or any(not earlier.given & axes for earlier in run.asked)
+
+
+def _has_given_values(run: StoredRun, config: Config, wanted: dict[str, Any]) -> bool:
+    compared = config.asked.given - (config.fitted & run.fitted)
+    return all(run.flat.get(name) == wanted[name] for name in (*compared, *IDENTITY))

@@ -1,0 +1,168 @@
+"""One configuration's folder: its record, its results and its picture."""
+
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import NDArray
+
+from outrider.core.errors import UsageError
+from outrider.core.files import atomic, write_text
+from outrider.core.job import CHECKPOINT
+from outrider.core.results import Results
+from outrider.core.settings import LEARNERS, Settings
+from outrider.envs.mdp import Picture
+from outrider.study.config.resolve import Asked, Config
+from outrider.study.storage import shards, stored_spaces
+from outrider.study.storage.shards import misplaced
+
+RECORD, PICTURE = "settings.json", "picture.npz"
+# Shards with fewer seeds than this are merged once their configuration is done.
+SMALL_SHARD = 256
+# Every setting that may have been fitted to a budget.
+SCHEDULES = {"eval_every", "warmup", "epsilon_steps", "rollout"}
+MAX_STRETCH = 10
+
+
+def by_name(settings: Settings) -> dict[str, Any]:
+    """Settings under the names that `Asked` uses, in which a bonus's options are among the rest."""
+    values = settings.model_dump(mode="json")
+    options = values.pop("bonus_options", {})
+    return values | {f"bonus_{name}": value for name, value in options.items()}
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """One configuration's folder."""
+
+    folder: Path
+    settings: Settings
+    fitted: frozenset[str]
+    space_records: list[dict[str, Any]]
+    asked: tuple[Asked, ...]
+    """What each command that this run answers chose. Records up to release 0.3.0 have none."""
+    first_steps: int | None
+    """The budget that its schedules were fitted to. Those records lack this too."""
+
+    @classmethod
+    def from_record(cls, folder: Path, record: dict[str, Any]) -> StoredRun:
+        if record.get("run", folder.name) != folder.name:
+            raise misplaced(folder / RECORD, record["run"])
+        settings = LEARNERS[record["settings"]["learner"]].model_validate(record["settings"])
+        asked = tuple(Asked(a["preset"], frozenset(a["given"])) for a in record.get("asked", ()))
+        steps = int(record["steps"]) if record.get("steps") else None
+        return cls(folder, settings, frozenset(record["fitted"]), record["spaces"], asked, steps)
+
+    def write_record(self) -> None:
+        record = {
+            "run": self.folder.name,
+            "settings": self.settings.model_dump(mode="json"),
+            "asked": [{"preset": a.preset, "given": sorted(a.given)} for a in self.asked],
+            "fitted": sorted(self.fitted),
+            "steps": self.first_steps,
+            "spaces": self.space_records,
+        }
+        write_text(self.folder / RECORD, json.dumps(record, indent=1))
+
+    @cached_property
+    def flat(self) -> dict[str, Any]:
+        return by_name(self.settings)
+
+    def suits_budget(self, config: Config) -> bool:
+        """Schedules that were fitted to a far smaller budget would spoil a run of this one."""
+        stretched = any(
+            getattr(config.settings, name) > MAX_STRETCH * getattr(self.settings, name)
+            for name in config.fitted & self.fitted
+        )
+        if not stretched:
+            return True
+        # If the budget has hardly grown, it is the defaults that have.
+        first = self.first_steps or min((part.steps for part in self.results()), default=0)
+        return config.steps < MAX_STRETCH * first
+
+    @property
+    def spaces(self) -> list[Space]:
+        """Of observations and of actions."""
+        return [stored_spaces.rebuild(record) for record in self.space_records]
+
+    def results(self, groups: Collection[str] = ()) -> list[Results]:
+        """One `Results` for each budget, longest first. Each seed is in its longest only."""
+        by_budget: dict[int, list[Results]] = {}
+        taken = np.zeros(0, np.int64)
+        for shard in sorted(self._shards(groups).values(), key=lambda s: (-s.steps, -len(s.seeds))):
+            new = ~np.isin(shard.seeds, taken)
+            if new.any():
+                by_budget.setdefault(shard.steps, []).append(shards.only(shard, new))
+                taken = np.append(taken, shard.seeds[new])
+        return [shards.merge(parts) for parts in by_budget.values()]
+
+    def missing(self, seeds: NDArray, steps: int) -> NDArray:
+        """Those of `seeds` that have not yet run for `steps` steps."""
+        done = [shard.seeds for shard in self._shards(()).values() if shard.steps >= steps]
+        return np.setdiff1d(seeds, np.concatenate(done)) if done else seeds
+
+    def checkpointed(self) -> list[int]:
+        """The seeds that can go on from where they stopped."""
+        names = (path.parent.name for path in self.folder.glob(f"seed-*/{CHECKPOINT}"))
+        return [int(name[5:]) for name in names if name[5:].isdecimal()]
+
+    def policy(self, seed: int | None) -> tuple[int, dict[str, NDArray]]:
+        """One seed's longest budget and its exploiter there; by default the first seed's."""
+        listed = self._shards(())
+        seeds = np.unique(np.concatenate([np.zeros(0, int), *(s.seeds for s in listed.values())]))
+        if not len(seeds):
+            raise UsageError(f"No seed of {self.folder} has finished.")
+        seed = seeds[0] if seed is None else seed
+        if seed not in seeds:
+            raise UsageError(
+                f"There is no seed {seed}; the seeds go from {seeds[0]} to {seeds[-1]}."
+            )
+        path = max((p for p in listed if seed in listed[p].seeds), key=lambda p: listed[p].steps)
+        shard = shards.read(path, ["policy"])
+        row = shard.seeds.tolist().index(seed)
+        return shard.steps, {name: array[row] for name, array in shard.policy.items()}
+
+    def add(self, results: Results) -> Path:
+        digest = hashlib.sha256(results.seeds.tobytes()).hexdigest()[:8]
+        span = f"{results.seeds[0]}-{results.seeds[-1]}"
+        path = self.folder / f"results-{results.steps}-steps-seeds-{span}-{digest}.npz"
+        shards.write(path, results)
+        return path
+
+    def merge_small_shards(self, steps: int) -> None:
+        small = {
+            path: shard.seeds
+            for path, shard in self._shards(()).items()
+            if shard.steps == steps and len(shard.seeds) < SMALL_SHARD
+        }
+        # Largest first: after a crash in mid-merge, the merged shard already holds the others.
+        parts, taken = [], np.zeros(0, np.int64)
+        for path in sorted(small, key=lambda path: -len(small[path])) if len(small) > 1 else ():
+            if (new := ~np.isin(small[path], taken)).any():
+                parts.append(shards.only(shards.read(path, shards.GROUPS), new))
+                taken = np.append(taken, small[path])
+        if parts:
+            for path in small.keys() - {self.add(shards.merge(parts))}:
+                path.unlink()
+
+    def picture(self) -> Picture | None:
+        if not (self.folder / PICTURE).exists():
+            return None
+        with shards.opened(self.folder / PICTURE, "the run's command will draw it again") as arrays:
+            return Picture(arrays["walls"].shape[1:], **arrays)
+
+    def write_picture(self, picture: Picture) -> None:
+        with atomic(self.folder / PICTURE) as file:
+            np.savez_compressed(file, **{k: v for k, v in vars(picture).items() if k != "shape"})
+
+    def _shards(self, groups: Collection[str]) -> dict[Path, Results]:
+        try:
+            return {p: shards.read(p, groups) for p in sorted(self.folder.glob("results-*.npz"))}
+        except FileNotFoundError:
+            return self._shards(groups)  # a running study has just merged them
