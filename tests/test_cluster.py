@@ -1,16 +1,20 @@
 """A real Ray cluster of two nodes, on loopback."""
 
 import os
+import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same_learning
 
 import outrider
+from outrider.study.pools.cluster import ClusterPool
 
 # Read as Ray is imported: with this at 0, nodes take the loopback address.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -82,8 +86,51 @@ def test_checkpoints_travel_both_ways_and_faults_come_back(cluster):
 
     (checkpoint,) = Path("cluster").rglob("checkpoint.pt")
     checkpoint.write_bytes(b"damaged")
-    with pytest.raises(outrider.RunError, match="is damaged"):
+    with pytest.raises(outrider.RunError, match=r"cluster.runs.*checkpoint\.pt is damaged"):
         outrider.run_study(study, steps=3000, ray=address, out="cluster", quiet=True)
     for impossible in ({"device": "cuda"}, {"cpus_per_run": 2}):
         with pytest.raises(outrider.UsageError, match="No node"):
             outrider.run_study(study, ray=address, **impossible)
+
+
+def test_unlike_nodes_run_what_fits_and_say_what_does_not(cluster, monkeypatch):
+    started, second = cluster
+    started.remove_node(second)
+    local = {"node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+    large = started.add_node(num_cpus=4, **local)
+    started.add_node(num_cpus=1, num_gpus=1, **local)
+
+    class Screen(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(0, 255, (44, 44), np.uint8)
+        action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros((44, 44), np.uint8), {}
+
+        def step(self, action):
+            warnings.warn("The screen is dark.", stacklevel=1)
+            sys.exit(0)
+
+    study = {"envs": [Screen], "agents": ["none"], "steps": 64, "set": {"precision": "float32"}}
+    shared = {"ray": started.address, "quiet": True}
+    with pytest.raises(outrider.UsageError, match=r"No node .* the 4 CPUs and a GPU"):
+        outrider.run_study(study, cpus_per_run=4, **shared)
+    # By default the job is sized for the node with the GPU, which is only declared.
+    with pytest.raises(outrider.RunError, match=r"PyTorch sees no such GPU|SystemExit"):
+        outrider.run_study(study, **shared)
+    with (
+        pytest.warns(UserWarning, match="The screen is dark"),
+        pytest.raises(outrider.RunError, match=r"exit\(0\) was called \(in step"),
+    ):
+        outrider.run_study(study, device="cpu", **shared)
+
+    run = ClusterPool.run
+
+    def lose_the_node_and_run(pool):
+        started.remove_node(large, allow_graceful=False)
+        return run(pool)
+
+    monkeypatch.setattr(ClusterPool, "run", lose_the_node_and_run)
+    monkeypatch.setattr("outrider.study.pools.cluster.NODE_SECONDS", 2)
+    with pytest.raises(outrider.RunError, match="No node of the cluster has the 4 CPUs"):
+        outrider.run_study(study, device="cpu", **shared)

@@ -5,8 +5,6 @@ import os
 import pickle
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import psutil
 import pytest
 import torch
 from helpers import assert_same_learning, stored
+from processes import is_gone, start, wait_for
 
 import outrider
 
@@ -67,32 +66,6 @@ def test_where_an_environment_cannot_be_saved_episodes_restart_and_the_run_says_
     assert capsys.readouterr().out.count("go on from a checkpoint, and so take fewer: 1.") == 1
     assert list(result.summary.steps) == [2000]
     assert "resumed at step" in stored(result).notes[0]
-
-
-def start(*arguments, **options):
-    command = [sys.executable, "-m", "outrider", "train", *map(str, arguments)]
-    return subprocess.Popen(
-        command,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        **options,
-    )
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 DEEP = [

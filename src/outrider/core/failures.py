@@ -40,7 +40,7 @@ def describe_error(error: BaseException) -> str:
     parts += getattr(error, "__notes__", ())
     if frames := [*traceback.walk_tb(error.__traceback__)]:
         frame, line = next((pair for pair in reversed(frames) if _is_users(pair[0])), frames[-1])
-        parts.append(f"(in {frame.f_code.co_name}, {frame.f_code.co_filename}, line {line})")
+        parts.append(f"(in {frame.f_code.co_name}, {file_of(frame)}, line {line})")
     return " ".join(parts)
 
 
@@ -55,6 +55,12 @@ def as_run_error(what_failed: str) -> Iterator[None]:
         raise
     except BaseException as error:
         raise RunError(f"{what_failed}: {describe_error(error)}") from error
+
+
+def file_of(frame: FrameType) -> str:
+    """Cloudpickle, which sends a script's classes to workers, erases their file from the code."""
+    file = frame.f_code.co_filename
+    return frame.f_globals.get("__file__", file) if file == "<dynamic-code>" else file
 
 
 def _is_users(frame: FrameType) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from outrider.core.failures import file_of
+
 
 class Warned(NamedTuple):
     """A warning in a form that can be sent to another process."""
@@ -27,9 +29,10 @@ def divert_warnings(receive: Callable[[Warned], object]) -> Iterator[None]:
     seen: set[tuple[str, str, int]] = set()
 
     def divert(message: Any, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
+        filename, module = _origin(filename)
         if (key := (str(message), filename, lineno)) not in seen:
             seen.add(key)
-            receive(Warned(str(message), category, filename, lineno, _module_of(filename)))
+            receive(Warned(str(message), category, filename, lineno, module))
 
     show, warnings.showwarning = warnings.showwarning, divert  # type: ignore[assignment]
     try:
@@ -48,9 +51,11 @@ def warnings_once() -> Iterator[None]:
         yield
 
 
-def _module_of(filename: str) -> str:
-    """The name that filters match. The module that warns is among those that are running."""
+def _origin(filename: str) -> tuple[str, str]:
+    """The true file, and the module's name for filters to match, of running code that warns."""
     frame: Any = sys._getframe()
     while frame and frame.f_code.co_filename != filename:
         frame = frame.f_back
-    return frame.f_globals.get("__name__", filename) if frame else filename
+    if frame is None:
+        return filename, filename
+    return file_of(frame), frame.f_globals.get("__name__", filename)
