@@ -33,22 +33,41 @@ def state_index(space: gymnasium.Space, observation: Any, index: int = 0) -> int
 
     Compiled code does not check bounds, so every observation is checked here.
     """
-    if isinstance(space, spaces.Discrete):
-        digits = [(observation - int(space.start), int(space.n))]
-    elif isinstance(space, spaces.MultiDiscrete):
-        values = (np.asarray(observation) - space.start).ravel().tolist()
-        digits = list(zip(values, space.nvec.ravel().tolist(), strict=True))
-    elif isinstance(space, spaces.MultiBinary):
-        digits = [(value, 2) for value in np.reshape(observation, space.shape).ravel().tolist()]
-    else:
-        for key, inner in _members(space).items():  # type: ignore[arg-type]
-            index = state_index(inner, observation[key], index)
+    if isinstance(space, spaces.Discrete) and isinstance(observation, int | np.integer):
+        digits = [(int(observation) - int(space.start), int(space.n))]
+    elif isinstance(space, spaces.Tuple | spaces.Dict):
+        for key, inner in _members(space).items():
+            index = state_index(inner, _member(observation, key), index)
         return index
+    else:
+        digits = _digits(space, observation)
     for digit, base in digits:
         if not 0 <= digit < base or digit != int(digit):
             raise ValueError(f"The observation {observation!r} is outside its space, {space}.")
         index = index * base + int(digit)
     return index
+
+
+def _digits(space: Any, observation: Any) -> list[tuple[Any, int]]:
+    """In Python's numbers, since small integer types would wrap around."""
+    values = np.ravel(observation).tolist()
+    if isinstance(space, spaces.MultiBinary):
+        bases = [2] * math.prod(space.shape)
+        starts = [0] * len(bases)
+    else:
+        bases = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        starts = np.ravel(space.start).tolist()
+    if len(values) != len(bases):
+        raise ValueError(f"The observation {observation!r} is outside its space, {space}.")
+    return [(value - start, base) for value, start, base in zip(values, starts, bases, strict=True)]
+
+
+def _member(observation: Any, key: Any) -> Any:
+    try:
+        return observation[key]
+    except KeyError:
+        # A stored run has only the text of a key such as an enum's member.
+        return {str(name): value for name, value in observation.items()}[key]
 
 
 class MoveRecorder(gymnasium.Wrapper):
@@ -62,7 +81,7 @@ class MoveRecorder(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
         successor = state_index(self.observation_space, result[0])
-        self.last_move = self.state, int(action - self.action_space.start), successor  # type: ignore[attr-defined]
+        self.last_move = self.state, int(action) - int(self.action_space.start), successor  # type: ignore[attr-defined]
         self.state = successor
         return result
 

@@ -10,7 +10,26 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.core.errors import UsageError
+from outrider.networks.first_reading import has_first_reading
 from outrider.networks.layout import MAX_CATEGORIES, as_array
+
+# Bounds this large, like a type's largest number, stand for infinity.
+ENDLESS = 1e30
+
+
+def _scale(space: spaces.Box) -> tuple[NDArray, NDArray, NDArray]:
+    """Which actions have two bounds, and the centre and radius that a row's 0 and 1 stand for."""
+    dtype = np.promote_types(space.low.dtype, np.float32)
+    low, high = space.low.ravel().astype(dtype), space.high.ravel().astype(dtype)
+    if has_first_reading(space):
+        endless, nearest = np.inf, np.zeros_like(low)
+    else:
+        # Without two bounds, a policy starts at the permitted action that is nearest to 0.
+        endless = min(ENDLESS, float(np.finfo(space.low.dtype.name).max))
+        nearest = np.zeros_like(low).clip(low, high)
+    bounded = (low > -endless) & (high < endless)
+    low, high = np.where(bounded, low / 2, 0), np.where(bounded, high / 2, 0)
+    return bounded, np.where(bounded, low + high, nearest), np.where(low < high, high - low, 1)
 
 
 class ActionLayout:
@@ -24,10 +43,11 @@ class ActionLayout:
         self.bounded = np.zeros(self.width, bool)
         self._centre, self._radius = np.zeros(self.width, int), np.ones(self.width, int)
         if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-            self.bounded = bounded = (space.bounded_below & space.bounded_above).ravel()
-            low = np.where(bounded, space.low.ravel(), -1)
-            high = np.where(bounded, space.high.ravel(), 1)
-            self._centre, self._radius = low / 2 + high / 2, (high / 2 - low / 2).clip(1e-30)
+            self.bounded, self._centre, self._radius = _scale(space)
+        elif isinstance(space, spaces.Box) and space.is_bounded():
+            low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
+            self.choices = [last - first + 1 for first, last in zip(low, high, strict=True)]
+            self._centre = np.array(low, np.int64)
         elif isinstance(space, spaces.MultiBinary):
             self.choices = [2] * self.width
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -36,7 +56,8 @@ class ActionLayout:
         else:
             raise UsageError(
                 f"The action space {space} is not supported. "
-                "Use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
+                "Use Discrete, MultiDiscrete, MultiBinary or a Box, which needs bounds if "
+                "it holds integers."
             )
         self.dtype = np.int64 if self.choices else np.float32
         self.n_features = sum(self.choices) or self.width
@@ -53,8 +74,9 @@ class ActionLayout:
 
     def pack(self, actions: Any, lead: tuple[int, ...]) -> NDArray:
         values = as_array(actions).astype(float)
-        # A lone choice may come with an axis of its own, as in Stable-Baselines3's buffers.
-        if values.shape not in ((*lead, *self.shape), (*lead, self.width)):
+        # A lone number may come with or without an axis, as in Stable-Baselines3's buffers.
+        is_lone = self.width == 1 and values.shape == lead
+        if not is_lone and values.shape not in ((*lead, *self.shape), (*lead, self.width)):
             raise ValueError(f"action has the shape {values.shape}, not {(*lead, *self.shape)}.")
         rows = (values.reshape(-1, self.width) - self._centre) / self._radius
         if not np.isfinite(rows).all():

@@ -58,7 +58,12 @@ class _SumRows(torch.autograd.Function):
 
 
 def one_hot(rows: Tensor, n_categories: int) -> Tensor:
-    return torch.zeros(len(rows), n_categories, device=rows.device).scatter_(1, rows.long(), 1.0)
+    """A fractional code is shared between the two categories that it lies between."""
+    hot = torch.zeros(len(rows), n_categories, device=rows.device)
+    if not rows.is_floating_point():
+        return hot.scatter_(1, rows.long(), 1.0)
+    share = rows.frac().float()
+    return hot.scatter_(1, rows.long(), 1 - share).scatter_add_(1, rows.ceil().long(), share)
 
 
 class CodeLayer(nn.Module):
@@ -70,9 +75,9 @@ class CodeLayer(nn.Module):
         self.weight = nn.Parameter(torch.randn(int(counts.sum()), width) / len(counts) ** 0.5)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """`rows` is [batch, entries] of int32: the index of each entry's hot category."""
+        """`rows` is [batch, entries] of int32 or fractions: each entry's hot category."""
         weight = self.weight
-        if weight.is_cuda:
+        if weight.is_cuda or rows.is_floating_point():
             return one_hot(rows, len(weight)) @ weight
         if torch.is_grad_enabled() and weight.requires_grad:
             return _SumRows.apply(weight, rows)

@@ -1,20 +1,24 @@
 """From packed rows to what a network takes in: numbers, codes and images."""
 
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from outrider.networks.convolutions import arranged
-from outrider.networks.layout import ObservationLayout, Part
+from outrider.networks.layout import ObservationLayout
 from outrider.networks.moments import RunningMoments
+from outrider.networks.parts import ATARI_STACK, Part
 from outrider.networks.state import Modules
 
-ATARI_STACK = (4, 84, 84)
 CLIP = 5.0
 CACHED_PIXELS = 2**18
+# Unequal weights, so that a thing which moves from one channel to another still shows.
+BLEND = (0.16, 0.22, 0.28, 0.34)
 
 
 class Features(NamedTuple):
@@ -38,9 +42,9 @@ def _already_scaled(part: Part) -> np.ndarray:
 class Inputs(nn.Module):
     """Numbers are standardised unless their bounds say they are scaled.
 
-    For a policy, pixels are scaled by their bounds. `for_bonus` follows RND instead: every number
-    and pixel is standardised, since a frozen random network cannot adapt to its input's scale, and
-    of Atari's four frames only the newest is kept, unless `whole_stack`.
+    For a policy, pixels are scaled by their bounds where those give a scale. `for_bonus` follows
+    RND instead: every number and pixel is standardised, since a frozen random network cannot adapt
+    to its input's scale, and of Atari's four frames only the newest is kept, unless `whole_stack`.
     """
 
     code_offsets: Tensor
@@ -71,37 +75,88 @@ class Inputs(nn.Module):
             else part.image_shape
             for part in self.images
         ]
-        self.pixel_gains = [1.0 if for_bonus else 1 / part.brightest for part in self.images]
+        measured = [i for i, part in enumerate(self.images) if for_bonus or part.standardised]
+        self._moments_of = {index: place for place, index in enumerate(measured)}
+        self.pixel_gains = [
+            1.0 if index in measured else 1 / part.brightest
+            for index, part in enumerate(self.images)
+        ]
         self.pixel_moments: Modules[RunningMoments] = Modules(
-            RunningMoments(int(np.prod(shape))) for shape in self.image_shapes if for_bonus
+            RunningMoments(int(np.prod(self.image_shapes[index]))) for index in measured
         )
+        self._presumed_codes = [part for part in self.codes if part.presumed]
+        self._presumed_stacks = [part for part in self.images if part.presumed]
 
     def raw_numbers(self, rows: Tensor) -> Tensor:
         return join([self.layout.read(rows, part) for part in self.numbers])
 
     def code_rows(self, rows: Tensor) -> Tensor:
-        return (
-            join([self.layout.read(rows, part) for part in self.codes])
-            .int()
-            .add_(self.code_offsets)
-        )
+        pieces = [self.layout.read(rows, part) for part in self.codes]
+        if not (self._presumed_codes and any(part.refuted for part in self._presumed_codes)):
+            return join(pieces).int().add_(self.code_offsets)
+        # Pixels that were presumed to be symbols are spread over the symbols' categories, as
+        # fractions. The networks keep their shape, and no shade is lost.
+        pieces = [
+            piece * torch.from_numpy(part.counts - 1).to(piece.device).double() / 255
+            if part.refuted
+            else piece.double()
+            for piece, part in zip(pieces, self.codes, strict=True)
+        ]
+        return join(pieces) + self.code_offsets
+
+    def whole_pixels(self, rows: Tensor, index: int) -> Tensor:
+        """[batch, channels, height, width], without the older frames of a stack that is cut."""
+        part = self.images[index]
+        channels = part.image_shape[0] if part.refuted else self.image_shapes[index][0]
+        return self.layout.read(rows, part).unflatten(1, part.image_shape)[:, -channels:]
 
     def raw_pixels(self, rows: Tensor, index: int) -> Tensor:
-        channels, height, width = self.image_shapes[index]
-        return self.layout.read(rows, self.images[index])[:, -channels * height * width :]
+        """[batch, pixels] that fill `image_shapes[index]`."""
+        part, (channels, height, width) = self.images[index], self.image_shapes[index]
+        pixels = self.layout.read(rows, part)
+        if part.refuted and channels == 1:
+            planes = zip(BLEND, pixels.chunk(len(BLEND), dim=1), strict=True)
+            return torch.stack([weight * plane for weight, plane in planes]).sum(0)
+        return pixels[:, -channels * height * width :]
+
+    def check_stacks(self, obs: Tensor, next_obs: Tensor, done: NDArray) -> None:
+        """Learn from the first transitions whether four 84×84 channels are a stack of frames,
+        which slides by one at each step. If they are not, no channel may be left out.
+        """
+        for part in self._presumed_stacks:
+            going_on = torch.from_numpy(~done).to(obs.device)
+            before, after = (
+                self.layout.read(rows, part)[going_on].unflatten(1, (ATARI_STACK[0], -1))
+                for rows in (obs, next_obs)
+            )
+            # Channels that are all alike would look the same whether they slid or not.
+            telling = (before != after[:, :1]).flatten(1).any(1)
+            telling |= (after != after[:, :1]).flatten(1).any(1)
+            slid = (before[:, 1:] == after[:, :-1]).flatten(1).all(1)
+            if telling.any():
+                part.refuted |= bool(slid[telling].float().mean() < 0.5)
+                self._presumed_stacks = [p for p in self._presumed_stacks if p is not part]
 
     def update(self, rows: Tensor) -> None:
         """Add observations to the running statistics."""
         if self.number_moments:
             self.number_moments.update(self.raw_numbers(rows))
-        for index, moments in enumerate(self.pixel_moments):
+        for index, place in self._moments_of.items():
+            part, moments = self.images[index], self.pixel_moments[place]
+            if part.refuted and self.image_shapes[index][0] == 1 and not moments.count:
+                warnings.warn(
+                    f"{part.label('The observation')} has the shape of Atari's stack of frames, "
+                    "but is not one. A bonus's networks see a blend of its four channels; set the "
+                    "bonus option whole_stack to show them each.",
+                    stacklevel=2,
+                )
             # In slices, which bound the memory that they take as floats.
-            for piece in self.raw_pixels(rows, index).split(256):
-                moments.update(piece)
+            for piece in rows.split(256):
+                moments.update(self.raw_pixels(piece, index))
 
     def standardise(self, pixels: Tensor, index: int) -> Tensor:
         """`arranged` pixels, each by its own statistics."""
-        moments, shape = self.pixel_moments[index], self.image_shapes[index]
+        moments, shape = self.pixel_moments[self._moments_of[index]], self.image_shapes[index]
         gain, offset = (arranged(t.view(1, *shape)) for t in (moments.gain, moments.offset))
         dtype = torch.bfloat16 if self.half_precision else torch.float32
         result = torch.empty_like(pixels, dtype=dtype)
@@ -127,8 +182,21 @@ class Inputs(nn.Module):
         for index, shape in enumerate(self.image_shapes):
             # Reordered first, while a pixel is still one byte.
             pixels = arranged(self.raw_pixels(rows, index).unflatten(1, shape))
-            features.images.append(self.standardise(pixels, index) if self.for_bonus else pixels)
+            is_measured = index in self._moments_of
+            features.images.append(self.standardise(pixels, index) if is_measured else pixels)
         return features
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        refuted = [part.refuted for part in self.layout.parts]
+        if self.for_bonus and any(refuted):
+            destination[prefix + "refuted"] = torch.tensor(refuted)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
+        if (refuted := state.pop(prefix + "refuted", None)) is not None:
+            for part, flag in zip(self.layout.parts, refuted.tolist(), strict=True):
+                part.refuted = flag
+        super()._load_from_state_dict(state, prefix, *arguments)
 
 
 def join(pieces: list[Tensor]) -> Tensor:

@@ -4,11 +4,8 @@ Buffers, bonuses and CUDA graphs then handle a single tensor, whatever the space
 encoders look inside a row.
 """
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+import warnings
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,94 +15,12 @@ from torch import Tensor
 
 from outrider.core import minigrid
 from outrider.core.errors import UsageError
-from outrider.core.jit import entry
+from outrider.networks.checks import PartChecker
+from outrider.networks.first_reading import first_parts, has_first_reading
+from outrider.networks.parts import BYTE, EXACT, FLOAT, Part, label, leaves, read_parts
 
 MAX_CATEGORIES = 2**17
 MAX_ROW_BYTES = 2**24
-# Larger numbers would overflow a float32 variance.
-MAX_MAGNITUDE = 1e15
-BYTE, FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
-TINY_IMAGE = " Its shape marks it as MiniGrid's symbols; declare pixels this small as floats."
-
-
-@dataclass
-class Part:
-    """One leaf of an observation space."""
-
-    path: tuple[Any, ...]
-    space: Space
-    kind: Literal["numbers", "codes", "image"]
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    counts: NDArray = field(default_factory=lambda: np.zeros(0, int))
-    """For codes: how many values each entry can take."""
-    first: NDArray | None = None
-    """For codes that do not start at 0: each entry's lowest value."""
-    channels_last: bool = False
-    columns: slice = field(default_factory=lambda: slice(0))
-
-    def label(self, name: str) -> str:
-        return name + "".join(f"[{key!r}]" for key in self.path)
-
-    @cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def brightest(self) -> float:
-        """An image's largest declared magnitude; 1 if it has none."""
-        bound = float(np.abs([self.space.low, self.space.high]).max())  # type: ignore[attr-defined]
-        return bound if 0 < bound < 1e6 else 1.0
-
-    @property
-    def image_shape(self) -> tuple[int, int, int]:
-        """Channels, height and width. The frames of a stack become channels."""
-        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
-        return self.size // (height * width), height, width
-
-
-def _box_part(path: tuple[Any, ...], space: spaces.Box, beside_mission: bool) -> Part:
-    shape, is_bytes = space.shape, space.dtype == np.uint8
-    if minigrid.could_be_symbols(space) and (beside_mission or shape == minigrid.USUAL_VIEW):
-        counts = np.broadcast_to(minigrid.CELL_CODES, shape).ravel()
-        return Part(path, space, "codes", BYTE, shape, counts)
-    if len(shape) in (3, 4) or (len(shape) == 2 and is_bytes):
-        channels_last = len(shape) > 2 and (
-            shape[-1] < min(shape[-3:-1]) or shape[-3] == shape[-2] != shape[-1]
-        )
-        dtype = BYTE if is_bytes else FLOAT
-        image = Part(path, space, "image", dtype, shape, channels_last=channels_last)
-        if min(image.image_shape[1:]) >= 8:
-            return image
-    return Part(path, space, "numbers", FLOAT, shape)
-
-
-def _parts(
-    space: Space, path: tuple[Any, ...] = (), beside_mission: bool = False
-) -> Iterator[Part]:
-    if isinstance(space, spaces.Dict):
-        # MiniGrid's mission is a sentence, which no network here reads.
-        has_mission = minigrid.has_mission(space)
-        for key, inner in space.items():
-            if not (has_mission and key == "mission"):
-                yield from _parts(inner, (*path, key), has_mission)
-    elif isinstance(space, spaces.Tuple):
-        for index, inner in enumerate(space):
-            yield from _parts(inner, (*path, index))
-    elif isinstance(space, spaces.Box):
-        yield _box_part(path, space, beside_mission)
-    elif isinstance(space, spaces.MultiBinary):
-        yield Part(path, space, "numbers", FLOAT, space.shape)
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        first = np.ravel(space.start) if np.any(space.start) else None
-        dtype = BYTE if counts.max() <= 256 else FLOAT
-        yield Part(path, space, "codes", dtype, space.shape or (), counts.astype(int), first)
-    else:
-        raise UsageError(
-            f"The observation space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
-            "MultiBinary, or a Tuple or Dict of these."
-        )
 
 
 def as_array(values: Any) -> NDArray:
@@ -119,21 +34,34 @@ class ObservationLayout:
     """Rows are bytes if there are pixels or nothing but small codes, and float32 otherwise."""
 
     def __init__(self, space: Space):
-        self.space, self.parts = space, list(_parts(space))
+        self.space = space
+        self.parts = first_parts(space) if has_first_reading(space) else read_parts(space)
         pixels = any(part.kind == "image" and part.dtype == BYTE for part in self.parts)
         all_bytes = all(part.dtype == BYTE for part in self.parts)
         self.dtype = BYTE if pixels or all_bytes else FLOAT
         self.width = 0
         for part in self.parts:
             part.dtype = part.dtype if self.dtype == BYTE else FLOAT
-            stop = self.width + part.size * part.dtype.itemsize // self.dtype.itemsize
-            part.columns, self.width = slice(self.width, stop), stop
+            part.columns = self._reserve(part.size * part.dtype.itemsize)
+            part.digit_columns = self._reserve(2 * part.size * FLOAT.itemsize * part.wide)
+        self._is_one_part = len(self.parts) == 1 and not self.parts[0].wide
+        self._checkers = [PartChecker(part) for part in self.parts]
+        self._unread = [
+            path
+            for path, leaf, _ in leaves(space)
+            if minigrid.is_text(leaf)
+            and not (minigrid.is_mission(leaf) or has_first_reading(space))
+        ]
         categories = sum(int(part.counts.sum()) for part in self.parts)
         if not 0 < self.row_bytes <= MAX_ROW_BYTES or categories > MAX_CATEGORIES:
             raise UsageError(
                 f"Observations have {self.row_bytes:,} bytes and {categories:,} categories; deep "
                 f"learners take 1 to {MAX_ROW_BYTES:,} bytes and {MAX_CATEGORIES:,} categories."
             )
+
+    def _reserve(self, n_bytes: int) -> slice:
+        start, self.width = self.width, self.width + n_bytes // self.dtype.itemsize
+        return slice(start, self.width)
 
     @property
     def row_bytes(self) -> int:
@@ -144,7 +72,7 @@ class ObservationLayout:
 
     @property
     def frames(self) -> int:
-        """How many frames an observation seems to stack, oldest first."""
+        """How many frames an observation seems to stack, oldest first. Replay checks it."""
         part = self.parts[0]
         if len(self.parts) > 1 or part.kind != "image":
             return 1
@@ -162,34 +90,25 @@ class ObservationLayout:
         out: NDArray | None = None,
     ) -> NDArray:
         """Check observations with leading axes `lead`, and return one row for each."""
-        for part in self.parts:
-            values = _leaf(observations, part, name)
-            if values.shape != lead + part.shape:
+        while self._unread:
+            text = label(name, self._unread.pop(0))
+            warnings.warn(f"{text} is text, which is not read.", stacklevel=2)
+        for checker in self._checkers:
+            part = checker.part
+            given = _leaf(observations, part, name)
+            if given.shape != lead + part.shape and not _is_lone_number(given, part, lead):
                 expected = lead + part.shape
-                raise ValueError(
-                    f"{part.label(name)} has the shape {values.shape}, not {expected}."
-                )
+                raise ValueError(f"{part.label(name)} has the shape {given.shape}, not {expected}.")
             if part.channels_last:
-                values = np.moveaxis(values, -1, -3)
-            values = values.reshape(-1, part.size)
-            if part.first is not None:
-                values = values - part.first
-            if values.dtype.kind == "f":
-                if not float(np.abs(values).max()) < MAX_MAGNITUDE:  # NaN fails this too
-                    raise ValueError(f"{part.label(name)} contains NaN or infinity (beyond ±1e15).")
-                values = values.astype(np.float32, copy=False)
-            must_be_whole = part.kind == "codes" or part.dtype == BYTE
-            if must_be_whole and values.dtype != BYTE and not _are_whole(values, part):
-                raise ValueError(
-                    f"{part.label(name)} must hold its space's whole numbers, unscaled."
-                )
-            if part.kind == "codes" and not _are_codes(values, part.counts):
-                hint = TINY_IMAGE if isinstance(part.space, spaces.Box) else ""
-                raise ValueError(f"{part.label(name)} has a value outside its space.{hint}")
-            if out is None and len(self.parts) == 1:
+                given = np.moveaxis(given, -1, -3)
+            given = given.reshape(-1, part.size)
+            values = checker.checked(given, name)
+            if out is None and self._is_one_part:
                 return np.require(values, self.dtype, ["C", "W"])  # no copy, where none is needed
             out = self.blank(len(values)) if out is None else out
             out[:, part.columns].view(part.dtype)[:] = values
+            if part.wide:
+                out[:, part.digit_columns].view(FLOAT)[:] = _low_digits(given)
         return out  # type: ignore[return-value]
 
     def blank(self, *lead: int) -> NDArray:
@@ -197,42 +116,48 @@ class ObservationLayout:
 
     def read(self, rows: Tensor, part: Part) -> Tensor:
         """One part's [batch, size] values; images are channels first."""
-        values = rows if len(self.parts) == 1 else rows[:, part.columns]
-        if part.dtype == self.dtype:
-            return values
-        # A copy, because floats among bytes need not be aligned.
-        copy = values.clone(memory_format=torch.contiguous_format)
-        return copy.flatten().view(torch.float32).view(-1, part.size)
+        values = rows if self._is_one_part else rows[:, part.columns]
+        return values if part.dtype == self.dtype else _as_floats(values)
+
+    def read_digits(self, rows: Tensor, part: Part) -> Tensor:
+        """[batch, size, 2]: what tells wide numbers apart where float32 does not."""
+        digits = rows[:, part.digit_columns]
+        return (digits if self.dtype == FLOAT else _as_floats(digits)).unflatten(1, (-1, 2))
 
     def unpack(self, rows: Tensor) -> Any:
         """Observations as the environment gave them: float32, or int64 for codes."""
-        leaves = {}
+        found = {}
         for part in self.parts:
-            values = self.read(rows, part).to(
-                torch.int64 if part.kind == "codes" else torch.float32
-            )
-            if part.first is not None:
-                values = values + torch.from_numpy(part.first).to(values.device)
+            dtype = torch.int64 if part.kind == "codes" else torch.float32
+            values = self.read(rows, part).to(dtype)
+            if part.unit is not None:
+                values = values * torch.from_numpy(part.unit).to(values)
+            if part.origin is not None:
+                values = values + torch.from_numpy(part.origin).to(values)
             if part.channels_last:
                 *frames, height, width, channels = part.shape
                 values = values.view(-1, *frames, channels, height, width).movedim(-3, -1)
-            leaves[part.path] = values.reshape(-1, *part.shape)
-        return _nest(self.space, (), leaves)
+            found[part.path] = values.reshape(-1, *part.shape)
+        return _nest(self.space, (), found)
 
 
-def _nest(space: Space, path: tuple[Any, ...], leaves: dict[tuple[Any, ...], Tensor]) -> Any:
+def _nest(space: Space, path: tuple[Any, ...], found: dict[tuple[Any, ...], Tensor]) -> Any:
     if isinstance(space, spaces.Dict):
-        nested = {key: _nest(inner, (*path, key), leaves) for key, inner in space.items()}
+        nested = {key: _nest(inner, (*path, key), found) for key, inner in space.items()}
         return {key: value for key, value in nested.items() if value is not None}
     if isinstance(space, spaces.Tuple):
-        return tuple(_nest(inner, (*path, index), leaves) for index, inner in enumerate(space))
-    return leaves.get(path)
+        return tuple(_nest(inner, (*path, index), found) for index, inner in enumerate(space))
+    return found.get(path)
 
 
 def _leaf(observations: Any, part: Part, name: str) -> NDArray:
     try:
         for key in part.path:
-            observations = observations[key]
+            try:
+                observations = observations[key]
+            except KeyError:
+                # A stored run has only the text of a key such as an enum's member.
+                observations = {str(own): value for own, value in observations.items()}[key]
         values = as_array(observations)
         if values.dtype.kind in "biuf":
             return values
@@ -241,16 +166,20 @@ def _leaf(observations: Any, part: Part, name: str) -> NDArray:
     raise ValueError(f"{part.label(name)} is missing, or is not an array of numbers.")
 
 
-def _are_whole(values: NDArray, part: Part) -> bool:
-    if part.kind == "codes":
-        return values.dtype.kind != "f" or bool((values == values.round()).all())
-    return bool((values.clip(0, 255).astype(BYTE) == values).all())
+def _is_lone_number(values: NDArray, part: Part, lead: tuple[int, ...]) -> bool:
+    """A scalar may come as an array of one, and the reverse."""
+    return part.size == 1 and values.shape in (lead, (*lead, 1))
 
 
-@entry
-def _are_codes(values: NDArray, counts: NDArray) -> bool:
-    outside = False
-    for row in values:
-        for index in range(len(counts)):
-            outside |= (row[index] < 0) | (row[index] >= counts[index])
-    return not outside
+def _as_floats(row_bytes: Tensor) -> Tensor:
+    # A copy, because floats among bytes need not be aligned.
+    copy = row_bytes.clone(memory_format=torch.contiguous_format)
+    return copy.flatten().view(torch.float32).view(-1, row_bytes.shape[1] // FLOAT.itemsize)
+
+
+def _low_digits(values: NDArray) -> NDArray:
+    """The lowest 48 bits of each number as two digits. Its float32 has the highest 24."""
+    low = (
+        values % np.float64(2**48) if values.dtype.kind == "f" else values.astype(np.int64) % 2**48
+    )
+    return np.stack(np.divmod(low, np.float64(EXACT)), axis=-1).reshape(len(values), -1)

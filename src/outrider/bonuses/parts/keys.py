@@ -1,19 +1,23 @@
 """Observations as 64-bit keys that can be counted."""
 
 import numpy as np
-from gymnasium import spaces
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from outrider.core.jit import entry, inlined
+from outrider.core.minigrid import FAINT
 from outrider.networks.inputs import Inputs
+from outrider.networks.parts import EXACT, LOOSE, Part
 from outrider.networks.state import Stateful
 
 # What an image of floats is rounded to.
 SHADES = 32
 # As details, a number has this many levels, and an image at most this many tiles a side.
 DETAIL_LEVELS, TILES, TILE_SHADES = 65, 16, 8
+# Small integers are symbols. Multiplied by this, one that changes shows in its tile's mean.
+SYMBOL_GAIN = 64
 
 
 @inlined
@@ -64,36 +68,65 @@ class StateKeys(Stateful):
         """Which numbers have only ever been integers, and so are kept exactly."""
         self.low, self.high = declared_bounds(inputs)
         self.unbounded, self.fitted_at = np.isnan(self.low), 0.0
+        self.ranges = {i: channel_bounds(p) for i, p in enumerate(inputs.images) if p.uneven}
+        """For uneven images, each channel's darkest and brightest shade."""
+        self.extremes = {i: r.copy() for i, r in self.ranges.items() if np.isnan(r).any()}
+        """The same as seen so far, where the bounds do not give them."""
 
     def update(self, rows: Tensor) -> None:
+        for index in self.extremes:
+            self._fit_shades(rows, index)
         if (moments := self.inputs.number_moments) is None:
             return
         if self.whole.any():
             numbers = self.inputs.raw_numbers(rows).cpu().numpy()
             self.whole &= (numbers == numbers.round()).all(axis=0)
+            if np.abs(numbers).max() > EXACT:
+                # Every large float is an integer, so those that spread this far count as real.
+                parts = self.inputs.numbers
+                exact = np.repeat([p.holds_integers for p in parts], [p.size for p in parts])
+                self.whole &= exact | (moments.variance.cpu().numpy() < EXACT**2)
         # Where there are no bounds, the grid spans 2.5 deviations each way. Moving it makes old
         # states look new, so it is refitted only when the data has grown fourfold.
         if self.unbounded.any() and float(moments.count) >= 4 * self.fitted_at:
-            mean, reach = moments.mean.cpu().numpy(), 2.5 / moments.gain.cpu().numpy()
+            mean, reach = moments.mean.cpu().numpy(), 2.5 / moments.gain.cpu().numpy().clip(1e-38)
+            # Far from 0, a number that has not yet varied needs more than this to give a width.
+            reach = np.maximum(reach, np.abs(mean) * 2.0**-30)
             self.low = np.where(self.unbounded, mean - reach, self.low)
             self.high = np.where(self.unbounded, mean + reach, self.high)
             self.fitted_at = float(moments.count)
+            self._adopt_loose_bounds(moments.variance.sqrt().cpu().numpy())
+
+    def _adopt_loose_bounds(self, deviation: NDArray) -> None:
+        """Huge bounds are true ones, and not a way to write infinity, if the data fills them."""
+        low, high = number_bounds(self.inputs)
+        filled = self.unbounded & (low < high) & (deviation > high / 1000 - low / 1000)
+        self.low, self.high = np.where(filled, low, self.low), np.where(filled, high, self.high)
+        self.unbounded = self.unbounded & ~filled
+
+    def _fit_shades(self, rows: Tensor, index: int) -> None:
+        """Moving the shades makes old images look new, so it waits until the range has doubled."""
+        part, seen, fitted = self.inputs.images[index], self.extremes[index], self.ranges[index]
+        pixels = self.inputs.layout.read(rows, part).unflatten(1, (part.image_shape[0], -1))
+        seen[0] = np.fmin(seen[0], pixels.amin((0, 2)).cpu().numpy())
+        seen[1] = np.fmax(seen[1], pixels.amax((0, 2)).cpu().numpy())
+        outgrown = ~(seen[1] - seen[0] <= 2 * (fitted[1] - fitted[0]))  # true of NaN too
+        fitted[:, outgrown] = seen[:, outgrown]
 
     def forward(self, rows: Tensor) -> NDArray:
         inputs = self.inputs
         pieces = [inputs.layout.read(rows, part) for part in inputs.codes]
         for index, part in enumerate(inputs.images):
-            pixels = inputs.raw_pixels(rows, index)
-            pieces.append(
-                (pixels * (SHADES / part.brightest)).round().int()
-                if pixels.is_floating_point()
-                else pixels
-            )
+            pixels = inputs.whole_pixels(rows, index)
+            if pixels.is_floating_point():
+                is_exact = part.holds_integers and (part.uneven or part.brightest > SHADES)
+                pixels = pixels if is_exact else self._shades(pixels, pixels, index, SHADES)
+            pieces.append(pixels.flatten(1))
         arrays = [piece.cpu().numpy() for piece in pieces]
         if inputs.numbers:
             # An odd number, so that the centre, where things come to rest, is not on an edge.
             levels = max(3, round(self.cells ** (1 / max(1, int((~self.whole).sum())))) | 1)
-            arrays.append(self._rounded(rows, levels))
+            arrays.append(self._rounded(rows, levels).reshape(len(rows), -1))
         return hash_rows(*arrays)
 
     def details(self, rows: Tensor) -> NDArray:
@@ -102,34 +135,86 @@ class StateKeys(Stateful):
         """
         inputs, contents = self.inputs, []  # each [batch, places, channels]
         if inputs.numbers:
-            contents.append(self._rounded(rows, DETAIL_LEVELS).view(np.int32)[..., None])
+            contents.append(self._rounded(rows, DETAIL_LEVELS).view(np.int32))
         for part in inputs.codes:
-            channels = part.shape[-1] if len(part.shape) > 2 else 1
-            codes = inputs.layout.read(rows, part).int().cpu().numpy()
-            contents.append(codes.reshape(len(rows), -1, channels))
-        for index, (channels, height, width) in enumerate(inputs.image_shapes):
-            pixels = inputs.raw_pixels(rows, index).unflatten(1, (channels, height, width)).float()
+            contents.append(_cells(inputs.layout.read(rows, part).int().cpu().numpy(), part))
+        for index, (_, height, width) in enumerate(inputs.image_shapes):
+            pixels = inputs.whole_pixels(rows, index).float()
             tiles = functional.adaptive_avg_pool2d(pixels, (min(height, TILES), min(width, TILES)))
-            shades = (tiles * (TILE_SHADES / inputs.images[index].brightest)).round().int()
+            shades = self._shades(tiles, pixels, index, TILE_SHADES)
             contents.append(shades.flatten(2).mT.contiguous().cpu().numpy())
         return np.hstack([_hash_places(values, salt) for salt, values in enumerate(contents)])
 
+    def _shades(self, values: Tensor, pixels: Tensor, index: int, count: int) -> Tensor:
+        """`values`, which are the `pixels` or their tiles, rounded to about `count` shades."""
+        part = self.inputs.images[index]
+        if part.uneven:
+            low, high = np.nan_to_num(self.ranges[index][:, -values.shape[1] :, None, None])
+            gain = count / np.where(low < high, high - low, 1)
+            if part.holds_integers:
+                gain = np.where(high - low <= SHADES, SYMBOL_GAIN, gain)
+            shades = (values.cpu().numpy() - low) * gain
+            return torch.from_numpy(shades.clip(-EXACT, EXACT)).round().int()
+        shades = values * (count / part.brightest)
+        if part.holds_integers and count < part.brightest <= SHADES:
+            shades = values * SYMBOL_GAIN
+        elif part.may_be_faint:
+            shades = torch.where(is_faint(pixels), values * SYMBOL_GAIN, shades)
+        return shades.round().int()
+
     def _rounded(self, rows: Tensor, levels: int) -> NDArray:
-        values = self.inputs.raw_numbers(rows).cpu().numpy()
+        """[batch, numbers, 1], or 3 in the last axis if any number has digits beyond float32."""
+        inputs = self.inputs
+        values = inputs.raw_numbers(rows).cpu().numpy()
         cell = np.floor((values - self.low) / (self.high - self.low) * levels)
-        cell = np.where(self.unbounded, cell, cell.clip(0, levels - 1))
-        return np.where(self.whole, values, cell).astype(np.float32) + 0  # −0 → 0
+        # The upper bound belongs to the last cell. Beyond the bounds, the grid goes on.
+        cell -= (cell == levels) & (values <= self.high) & ~self.unbounded
+        rounded = np.where(self.whole, values, cell).astype(np.float32)[..., None] + 0  # −0 → 0
+        if not any(part.wide for part in inputs.numbers):
+            return rounded
+        digits = [
+            inputs.layout.read_digits(rows, part).cpu().numpy()
+            if part.wide
+            else np.zeros((len(rows), part.size, 2), np.float32)
+            for part in inputs.numbers
+        ]
+        return np.dstack([rounded, np.hstack(digits) * self.whole[:, None]])
+
+
+def _cells(codes: NDArray, part: Part) -> NDArray:
+    """[batch, size] codes as [batch, cells, codes of a cell]."""
+    if len(part.shape) <= 2:
+        return codes[..., None]
+    axis = part.cell_axis % len(part.shape)
+    grid = np.moveaxis(codes.reshape(-1, *part.shape), 1 + axis, -1)
+    return np.ascontiguousarray(grid).reshape(len(codes), -1, part.shape[axis])
+
+
+def is_faint(values: Tensor) -> Tensor:
+    """Which of a batch are too dark to be pictures, in a shape that broadcasts against it.
+
+    Scaled from 0 to 255 as their space says, MiniGrid's grids would all look black.
+    """
+    return values.amax(tuple(range(1, values.ndim)), keepdim=True) <= FAINT
+
+
+def _useful(bounds: NDArray) -> NDArray:
+    low, high = bounds
+    return np.where((low > -LOOSE) & (high < LOOSE) & (low < high), bounds, np.nan)
+
+
+def number_bounds(inputs: Inputs) -> NDArray:
+    """[2, numbers]: each number's lowest and highest value."""
+    return np.hstack([np.zeros((2, 0)), *(part.bounds for part in inputs.numbers)])
 
 
 def declared_bounds(inputs: Inputs) -> tuple[NDArray, NDArray]:
     """Each number's lowest and highest value; NaN where its space gives no useful ones."""
-    ends = [np.zeros((2, 0))]
-    for part in inputs.numbers:
-        box = isinstance(part.space, spaces.Box)
-        low, high = (part.space.low, part.space.high) if box else (0, 1)  # type: ignore[attr-defined]
-        ends.append(
-            np.array([np.broadcast_to(end, part.shape).ravel() for end in (low, high)], float)
-        )
-    low, high = np.concatenate(ends, axis=1)
-    useful = (low > -1e6) & (high < 1e6) & (low < high)
-    return np.where(useful, low, np.nan).astype("f4"), np.where(useful, high, np.nan).astype("f4")
+    low, high = _useful(number_bounds(inputs)).astype(np.float32)
+    return low, high
+
+
+def channel_bounds(part: Part) -> NDArray:
+    """[2, channels]: the same for an image's channels."""
+    low, high = part.bounds.reshape(2, part.image_shape[0], -1)
+    return _useful(np.array([low.min(axis=1), high.max(axis=1)]))

@@ -1,18 +1,69 @@
 """Gymnasium spaces as JSON, so that a policy loads without making its environment."""
 
+import ast
+from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
+from outrider.core import minigrid
+from outrider.networks.first_reading import with_first_reading
+
+# Which way the networks read the space. Records without the number have the first.
+READING = 2
+
 
 def describe(space: Space) -> dict[str, Any]:
+    return {**_describe(space), "reading": READING}
+
+
+def rebuild(record: dict[str, Any]) -> Space:
+    return as_trained(record, _rebuild(record))
+
+
+def as_trained(record: dict[str, Any], space: Space) -> Space:
+    """An environment's space, to be read as it was by the run that stored `record`."""
+    return space if "reading" in record else with_first_reading(space)
+
+
+def fits(trained: Space, given: Space) -> bool:
+    """Whether a policy that was trained on one space can act in the other."""
+    return _outline(trained) == _outline(given)
+
+
+def _outline(space: Space) -> Any:
+    """The record, apart from what Outrider has added to the environment's own declaration."""
     if isinstance(space, spaces.Dict):
-        return {"kind": "Dict", "spaces": {key: describe(inner) for key, inner in space.items()}}
+        return {str(_plain(key)): _outline(inner) for key, inner in space.items()}
     if isinstance(space, spaces.Tuple):
-        return {"kind": "Tuple", "spaces": [describe(inner) for inner in space]}
-    shared = {"shape": space.shape, "dtype": str(space.dtype)}
+        return [_outline(inner) for inner in space]
+    # The first reading stored a lone grid of symbols as a MultiDiscrete.
+    if (
+        isinstance(space, spaces.MultiDiscrete)
+        and len(space.shape) == 3
+        and np.array_equal(space.nvec.ravel(), minigrid.cell_counts(space.shape, 2))
+    ):
+        space = spaces.Box(0, 255, space.shape, np.uint8)
+    record = _describe(space)
+    return {name: record[name] for name in record.keys() - {"content", "cell_axis", "mission"}}
+
+
+def _describe(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        members = [_describe(inner) for inner in space.values()]
+        keys = [_plain(key) for key in space]
+        if all(isinstance(key, str) for key in keys):
+            return {"kind": "Dict", "spaces": dict(zip(keys, members, strict=True))}
+        # JSON's keys are strings, so others are written as Python would write them.
+        return {"kind": "Dict", "keys": [repr(key) for key in keys], "spaces": members}
+    if isinstance(space, spaces.Tuple):
+        return {"kind": "Tuple", "spaces": [_describe(inner) for inner in space]}
+    shared: dict[str, Any] = {"shape": space.shape, "dtype": str(space.dtype)}
+    if isinstance(space, minigrid.View):
+        shared |= {"content": space.content, "cell_axis": space.cell_axis}
     if isinstance(space, spaces.Box):
         return {"kind": "Box", **shared, "low": _texts(space.low), "high": _texts(space.high)}
     if isinstance(space, spaces.MultiBinary):
@@ -26,21 +77,43 @@ def describe(space: Space) -> dict[str, Any]:
             "n": space.nvec.tolist(),
             "start": space.start.tolist(),
         }
-    return {"kind": "Text"}  # MiniGrid's mission, which is never read
+    return {"kind": "Text", "mission": minigrid.is_mission(space)}
+
+
+def _plain(key: Any) -> Any:
+    """An equal key that a literal can spell. Any other becomes its text, by which it is matched,
+    since making the object again would run code that the file names.
+    """
+    plain = _unwrapped(key)
+    with suppress(ValueError, SyntaxError):
+        if ast.literal_eval(repr(plain)) == key:
+            return plain
+    return str(key)
+
+
+def _unwrapped(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_unwrapped, key))
+    if isinstance(key, np.generic):
+        return key.item()
+    return key.value if isinstance(key, Enum) else key
 
 
 def _texts(bounds: NDArray) -> list[str]:
     """Text, because JSON has no infinity. Bounds that are all the same are written once."""
     values = (bounds.astype(int) if bounds.dtype == bool else bounds).ravel()
-    return [repr(value) for value in values[: 1 if (values == values[0]).all() else None].tolist()]
+    return [repr(value) for value in values[: 1 if (values == values[:1]).all() else None].tolist()]
 
 
-def rebuild(record: dict[str, Any]) -> Space:
+def _rebuild(record: dict[str, Any]) -> Space:
     match record["kind"]:
+        case "Dict" if "keys" in record:
+            members = zip(record["keys"], record["spaces"], strict=True)
+            return spaces.Dict([(ast.literal_eval(key), _rebuild(inner)) for key, inner in members])
         case "Dict":
-            return spaces.Dict([(key, rebuild(inner)) for key, inner in record["spaces"].items()])
+            return spaces.Dict([(key, _rebuild(inner)) for key, inner in record["spaces"].items()])
         case "Tuple":
-            return spaces.Tuple(rebuild(inner) for inner in record["spaces"])
+            return spaces.Tuple(_rebuild(inner) for inner in record["spaces"])
         case "Box":
             number = float if np.dtype(record["dtype"]).kind == "f" else int
             low, high = (
@@ -50,11 +123,14 @@ def rebuild(record: dict[str, Any]) -> Space:
                 )
                 for end in ("low", "high")
             )
-            return spaces.Box(low, high, dtype=record["dtype"])
+            box = spaces.Box(low, high, dtype=record["dtype"])
+            if "content" in record:
+                return minigrid.View(box, record["content"], record["cell_axis"])
+            return box
         case "MultiBinary":
             return spaces.MultiBinary(record["n"])
         case "Discrete":
             return spaces.Discrete(record["n"], start=record["start"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(record["n"], record["dtype"], start=record["start"])
-    return spaces.Text(1)
+    return minigrid.StoredMission(1) if record.get("mission") else spaces.Text(1)

@@ -1,0 +1,208 @@
+"""How each leaf of an observation space is read: as numbers, codes or an image."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from outrider.core import minigrid
+from outrider.core.errors import UsageError
+
+BYTE, FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
+ATARI_STACK = (4, 84, 84)
+SMALLEST_IMAGE = 8
+# float32 holds every integer up to this.
+EXACT = 2**24
+# Bounds beyond this often stand for infinity, so only the data can tell the scale.
+LOOSE = 1e6
+# float32 and the running statistics cannot resolve bounds that are closer together than NARROW,
+# or that lie DISTANT times their width from 0.
+NARROW, DISTANT = 1e-4, 2**14
+
+Path = tuple[Any, ...]
+
+
+@dataclass
+class Part:
+    """One leaf of an observation space. Arrays have a value for each entry, in a row's order."""
+
+    path: Path
+    space: Space
+    kind: Literal["numbers", "codes", "image"]
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    counts: NDArray = field(default_factory=lambda: np.zeros(0, int))
+    """For codes: how many values each entry can take."""
+    cell_axis: int = -1
+    """For codes on a grid: the axis along which one cell's lie."""
+    origin: NDArray | None = None
+    unit: NDArray | None = None
+    """A row holds (value − origin) / unit, where these are given."""
+    channels_last: bool = False
+    signed: bool = False
+    """For images: whether the bounds reach below 0."""
+    uneven: bool = False
+    """For images: whether the bounds are loose, exclude 0, or differ from pixel to pixel."""
+    standardised: bool = False
+    """For images: whether a policy scales them by running statistics instead of their bounds."""
+    may_be_faint: bool = False
+    """Whether this could be a grid of small numbers that is declared as 0 to 255."""
+    wide: bool = False
+    """For numbers: whether they may be integers that float32 would round."""
+    presumed: bool = False
+    """Whether only its shape suggests MiniGrid's symbols or Atari's stack. Data may refute it."""
+    refuted: bool = False
+    columns: slice = field(default_factory=lambda: slice(0))
+    digit_columns: slice = field(default_factory=lambda: slice(0))
+    """For wide numbers: where a row keeps their low bits."""
+
+    def label(self, name: str) -> str:
+        return label(name, self.path)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def holds_integers(self) -> bool:
+        return np.dtype(self.space.dtype).kind != "f"
+
+    @cached_property
+    def bounds(self) -> NDArray:
+        """[2, size]: the lowest and highest numbers or pixels that a row should hold."""
+        if not isinstance(self.space, spaces.Box):
+            return np.repeat([[0.0], [1.0]], self.size, axis=1)
+        ends = np.array([self.space.low, self.space.high])
+        ends = (np.moveaxis(ends, -1, -3) if self.channels_last else ends).reshape(2, -1)
+        return self.rescaled(ends).astype(float)
+
+    def rescaled(self, values: NDArray) -> NDArray:
+        if self.origin is None:
+            return values
+        # NumPy would subtract a signed integer from this type in floating point.
+        values = (values.astype(np.int64) if values.dtype == np.uint64 else values) - self.origin
+        return values if self.unit is None else values / self.unit
+
+    @cached_property
+    def brightest(self) -> float:
+        """An image's largest declared magnitude; 1 if it has none."""
+        bound = float(np.abs(self.bounds).max())
+        return bound if 0 < bound < LOOSE else 1.0
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Channels, height and width. The frames of a stack become channels."""
+        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return self.size // (height * width), height, width
+
+
+def label(name: str, path: Path) -> str:
+    return name + "".join(f"[{key!r}]" for key in path)
+
+
+def leaves(space: Space, path: Path = (), parent: Any = None) -> Iterator[tuple[Path, Space, Any]]:
+    """Each leaf, with the keys that lead to it and the space that holds it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from leaves(inner, (*path, key), space)
+    else:
+        yield path, space, parent
+
+
+def read_parts(space: Space) -> list[Part]:
+    """Every leaf but text, which no network here reads."""
+    found = list(leaves(space))
+    # With nothing else to read, text is refused like any other unsupported space.
+    read = [leaf for leaf in found if not minigrid.is_text(leaf[1])] or found
+    return [
+        _box_part(path, leaf, minigrid.has_mission(parent))
+        if isinstance(leaf, spaces.Box)
+        else discrete_part(path, leaf)
+        for path, leaf, parent in read
+        if leaf.shape is None or 0 not in leaf.shape
+    ]
+
+
+def discrete_part(path: Path, space: Space) -> Part:
+    if isinstance(space, spaces.MultiBinary):
+        return Part(path, space, "numbers", FLOAT, space.shape)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        raise UsageError(
+            f"The observation space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, or a Tuple or Dict of these."
+        )
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(int)
+    origin = np.ravel(space.start).astype(int) if np.any(space.start) else None
+    dtype = BYTE if counts.max() <= 256 else FLOAT
+    return Part(path, space, "codes", dtype, space.shape or (), counts, origin=origin)
+
+
+def symbols_part(path: Path, space: spaces.Box, cell_axis: int) -> Part:
+    counts = minigrid.cell_counts(space.shape, cell_axis)
+    return Part(path, space, "codes", BYTE, space.shape, counts, cell_axis)
+
+
+def image_part(path: Path, space: spaces.Box, channels_last: bool) -> Part | None:
+    """None unless the space has the axes of an image, and is large enough for convolutions."""
+    is_bytes = space.dtype == np.uint8
+    if not (len(space.shape) in (3, 4) or (len(space.shape) == 2 and is_bytes)):
+        return None
+    dtype = BYTE if is_bytes else FLOAT
+    part = Part(path, space, "image", dtype, space.shape, channels_last=channels_last)
+    return part if min(part.image_shape[1:]) >= SMALLEST_IMAGE else None
+
+
+def _box_part(path: Path, space: spaces.Box, beside_mission: bool) -> Part:
+    shape, content = space.shape, space.content if isinstance(space, minigrid.View) else None
+    if isinstance(space, minigrid.View) and content == "symbols":
+        return symbols_part(path, space, space.cell_axis)
+    is_suggestive = beside_mission or shape == minigrid.USUAL_VIEW
+    if content is None and is_suggestive and minigrid.could_be_symbols(space):
+        part = symbols_part(path, space, 2)
+        part.presumed = True
+        return part
+    # Either order shows a network every pixel. A cube follows Gymnasium's, which is channels last.
+    channels_last = len(shape) > 2 and (shape[-1] < min(shape[-3:-1]) or shape[-3] == shape[-2])
+    if image := image_part(path, space, channels_last):
+        part = _with_image_scale(image)
+        part.standardised = part.uneven or content == "faint"
+        part.presumed = part.image_shape == ATARI_STACK
+    else:
+        part = _numbers_part(path, space)
+    # The smallest grid has 3×3 cells of three numbers, and the largest is under 32 cells wide.
+    is_grid_sized = part.size >= 27 and (image is None or min(part.image_shape[1:]) < 32)
+    part.may_be_faint = content != "pixels" and is_grid_sized and minigrid.spans_a_byte(space)
+    return part
+
+
+def _with_image_scale(part: Part) -> Part:
+    low, high = part.bounds
+    alike = (low == low[0]).all() and (high == high[0]).all()
+    part.uneven = not (alike and -LOOSE < low[0] <= 0 <= high[0] < LOOSE and low[0] < high[0])
+    part.signed = bool(low[0] < 0)
+    return part
+
+
+def _numbers_part(path: Path, space: spaces.Box) -> Part:
+    part = Part(path, space, "numbers", FLOAT, space.shape)
+    low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    magnitude = np.maximum(np.abs(low), np.abs(high))
+    finite = magnitude < np.finfo(FLOAT).max
+    width = np.where(finite, high, 0) - np.where(finite, low, 0)
+    if part.holds_integers:
+        distant = (magnitude > EXACT) & (magnitude > DISTANT * width)
+        if distant.any() and magnitude.max() < 2.0**63:
+            part.origin = np.where(distant, space.low.ravel(), 0).astype(np.int64)
+        part.wide = bool(np.abs(part.bounds).max() > EXACT)
+        return part
+    narrow, distant = (width > 0) & (width < NARROW), (width > 0) & (magnitude > DISTANT * width)
+    if (narrow | distant).any():
+        part.origin, part.unit = np.where(narrow | distant, low, 0), np.where(narrow, width, 1)
+    reach = np.abs(part.bounds).max(axis=0)
+    part.wide = space.dtype == np.float64 and bool(((reach > EXACT) & (reach <= 2.0**64)).any())
+    return part
