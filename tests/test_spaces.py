@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import outrider
 from outrider.envs.discrete import state_index
-from outrider.envs.views import batch_observations, batchable
+from outrider.envs.views import batch_observations, without_unread
 from outrider.networks.actions import ActionLayout
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
@@ -262,10 +262,9 @@ def test_a_policy_with_unusual_keys_learns_and_loads(learner, tmp_path):
     assert [policy({Side.LEFT: cue, 7: 0}) for cue in (4, 5)] == [4, 5]
 
 
-def test_gymnasiums_vector_environments_batch_what_is_made_batchable():
-    envs = gymnasium.vector.SyncVectorEnv([lambda: batchable(Cue(text=True))] * 3)
-    seen = envs.reset(seed=0)[0]
-    assert {key: value.shape for key, value in seen.items()} == {Side.LEFT: (3,), 7: (3,)}
+def test_text_is_left_out_of_what_the_back_ends_batch():
+    env = without_unread(Cue(text=True))
+    assert list(env.reset(seed=0)[0]) == list(env.observation_space) == [Side.LEFT, 7]
 
 
 def test_keys_keep_their_type_and_order_in_storage():

@@ -80,14 +80,11 @@ def _holds_cells(values: NDArray, axis: int) -> bool:
 
 
 def without_unread(env: gymnasium.Env) -> gymnasium.Env:
-    """Text is never read, and Gymnasium cannot batch MiniGrid's missions."""
-    return batchable(env) if _has_text(env.observation_space) else env
-
-
-def batchable(env: gymnasium.Env) -> gymnasium.Env:
-    """For Gymnasium's vector environments: no text, and lone numbers in their declared shape."""
+    """Text is never read, so the back ends need not batch it."""
     space = env.observation_space
-    return wrappers.TransformObservation(env, _conformer(space), _without_text(space))
+    if not _has_text(space):
+        return env
+    return wrappers.TransformObservation(env, _text_remover(space), _without_text(space))
 
 
 def _has_text(space: Space) -> bool:
@@ -109,19 +106,15 @@ def _without_text(space: Space) -> Space:
     return spaces.Discrete(1) if minigrid.is_text(space) else space
 
 
-def _conformer(space: Space) -> Callable[[Any], Any]:
+def _text_remover(space: Space) -> Callable[[Any], Any]:
     """A function that puts an observation into `_without_text(space)`."""
     if isinstance(space, spaces.Dict):
-        read = {key: _conformer(inner) for key, inner in _read_members(space)}
+        read = {key: _text_remover(inner) for key, inner in _read_members(space)}
         return lambda seen: {key: read[key](seen[key]) for key in read if key in seen}
     if isinstance(space, spaces.Tuple):
-        members = [_conformer(inner) for inner in space]
+        members = [_text_remover(inner) for inner in space]
         return lambda seen: tuple(f(one) for f, one in zip(members, seen, strict=True))
-    if minigrid.is_text(space):
-        return lambda seen: 0
-    if (shape := space.shape) in ((), (1,)):
-        return lambda seen: np.asarray(seen).reshape(shape) if np.size(seen) == 1 else seen
-    return lambda seen: seen
+    return (lambda seen: 0) if minigrid.is_text(space) else (lambda seen: seen)
 
 
 def batch_observations(space: Space, observations: Sequence[Any]) -> Any:
