@@ -29,15 +29,15 @@ def test_scout_equals_a_plain_loop_on_grids_of_symbols():
 
     for _ in range(5):
         obs, next_obs = rng.integers(3, size=(2, 9, 3, *space.shape))
-        done, new = rng.random((9, 3)) < 0.1, []
+        done, expected = rng.random((9, 3)) < 0.1, []
         for t, env in np.ndindex(done.shape):
             if fresh[env]:
                 seen[env] = details(obs[t, env])
-            new.append(details(next_obs[t, env]) - seen[env])
-            seen[env] |= new[-1]
-            episodes.update(new[-1])
+            new = details(next_obs[t, env]) - seen[env]
+            seen[env] |= new
+            episodes.update(new)
+            expected.append(sum(episodes[detail] ** -0.5 for detail in new))
             fresh[env] = done[t, env]
-        expected = [sum(episodes[detail] ** -0.5 for detail in found) for found in new]
         scores = bonus.process(obs, np.zeros((9, 3), int), next_obs, done)
         np.testing.assert_allclose(scores.ravel(), expected, rtol=1e-5)
 

@@ -12,7 +12,6 @@ from typer import Argument, Option
 
 import outrider
 from outrider.core.errors import RunError, UsageError
-from outrider.core.failures import as_run_error
 from outrider.core.garbage import collect_seldom
 from outrider.core.watchdog import start_watchdog
 
@@ -208,17 +207,16 @@ def evaluate(
     """Play a stored policy, and optionally record it."""
     from outrider.study.statistics import mean_interval
 
-    with as_run_error("Cannot play the policy"):
-        played = outrider.evaluate(
-            folder,
-            episodes,
-            video,
-            env=env,
-            env_args=_pairs("--env-arg", env_arg),
-            seed=seed,
-            encoder=encoder,
-            which=_pairs("--pick", pick),
-        )
+    played = outrider.evaluate(
+        folder,
+        episodes,
+        video,
+        env=env,
+        env_args=_pairs("--env-arg", env_arg),
+        seed=seed,
+        encoder=encoder,
+        which=_pairs("--pick", pick),
+    )
     print(f"Means over {episodes} episodes of one seed, with 95% intervals")
     for name, values in played.items():
         print(f"  {name}: {mean_interval(values.to_numpy())}")

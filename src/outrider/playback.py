@@ -29,11 +29,12 @@ from outrider.envs.normalisers import Normalisers, find_normalisers
 from outrider.envs.player import Player
 from outrider.policy import Policy, load
 from outrider.study.config.fingerprint import OBJECT
-from outrider.study.storage.stored_spaces import describe
+from outrider.study.storage.stored_spaces import fits
 
 VIDEO_SUFFIXES = (".mp4", ".gif")
 
 
+@as_run_error("Cannot play the policy")
 def evaluate(
     folder: str | os.PathLike,
     episodes: int = 10,
@@ -57,7 +58,6 @@ def evaluate(
     horizon = (env_args or {}).get("max_episode_steps", policy.settings.horizon)
     evaluator = Evaluator(policy.settings.model_copy(update={"horizon": horizon}))
     with (
-        as_run_error(f"Playing {source.name} failed"),
         global_generators(0),
         ExitStack() as cleanup,
     ):
@@ -122,7 +122,7 @@ def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) ->
 def _check_spaces(policy: Policy, env: gymnasium.Env) -> None:
     for name in ("observation_space", "action_space"):
         trained, given = getattr(policy, name), getattr(env, name)
-        if describe(trained) != describe(given):
+        if not fits(trained, given):
             raise UsageError(f"The policy's {name} is {trained}, but the environment's is {given}.")
 
 

@@ -222,6 +222,7 @@ class Bonus(Stateful):
     ) -> tuple[Batch, Tensor]:
         """Observe transitions; return them with their memos, and their scaled bonuses."""
         step = number_steps(self.elapsed, env, done)
+        self.inputs.check_stacks(obs, next_obs, done)
         self.update_inputs(next_obs)
         memo = self.memo_of(Arrivals(obs, action, next_obs, env, step, difficulty))
         batch = Batch.of(obs, action, next_obs, memo)

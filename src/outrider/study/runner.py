@@ -13,12 +13,15 @@ import numpy as np
 from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
 from outrider.core.job import Job, Stopped
+from outrider.envs.task import Task
 from outrider.study.config import defaults
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.config.resolve import Config
 from outrider.study.plan import Plan
 from outrider.study.pools.execution import Pool
 from outrider.study.storage.store import Store
+from outrider.study.storage.stored_run import StoredRun
+from outrider.study.storage.stored_spaces import as_trained
 from outrider.study.survey import Work, register, survey
 
 # About a second of compiled work: what an interruption can lose, and what one file holds.
@@ -75,7 +78,7 @@ def make_jobs(work: list[Work], machine: Machine) -> list[Job]:
             shared = Job(
                 run.settings,
                 config.source,
-                config.task,
+                _as_trained(config.task, run),
                 seeds,
                 config.steps,
                 run.folder,
@@ -89,6 +92,14 @@ def make_jobs(work: list[Work], machine: Machine) -> list[Job]:
         replace(job, env_threads=max(job.threads, min(workers // len(jobs), machine.cores, 16)))
         for job in jobs
     ]
+
+
+def _as_trained(task: Task, run: StoredRun) -> Task:
+    """The task, with its spaces read as they were when the run was stored."""
+    observations, actions = map(
+        as_trained, run.space_records, (task.observation_space, task.action_space), strict=True
+    )
+    return replace(task, observation_space=observations, action_space=actions)
 
 
 def _needs(config: Config, machine: Machine) -> tuple[int, str]:

@@ -21,6 +21,7 @@ import pandas as pd
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from numba.core.dispatcher import Dispatcher
 
+from outrider.core.minigrid import could_be_symbols, is_minigrid
 from outrider.core.seeding import global_generators
 from outrider.envs.limits import layers
 from outrider.envs.make import EnvSource
@@ -50,12 +51,17 @@ def env_fingerprint(source: EnvSource) -> str | None:
     if source.maze:
         return None
     with closing(source.make()) as env:
-        limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
+        stack = [layer for layer in layers(env) if type(layer) is not gymnasium.Wrapper]
+        classes = [type(layer) for layer in stack]
+        limits = [getattr(layer, "_max_episode_steps", None) for layer in stack]
+        if is_minigrid(env) and could_be_symbols(env.observation_space):
+            # Stored digests include the wrapper with which Outrider once declared a lone grid.
+            classes, limits = [gymnasium.wrappers.TransformObservation, *classes], [None, *limits]
         made = env.unwrapped.spec
         entry = gymnasium.registry.get(made.id) if made else None
         own_class = not is_library(type(env.unwrapped).__module__)
         if source.runs_user_code or own_class or not _is_library_id(source):
-            classes, registered = map(type, layers(env)), made and (made.id, made.kwargs)
+            registered = made and (made.id, made.kwargs)
             return fingerprint(source.factory, *classes, limits, registered, *_makers(entry))
     return None
 

@@ -70,7 +70,9 @@ class LocalPool(Pool):
                 2 * self.workers,
             )
         two_smallest = sorted(self.jobs[index].threads for index in others)[:2]
-        if len(others) > 1 and sum(two_smallest) <= self.workers:
+        # Whatever allows only one copy of an environment may do so across processes too.
+        in_turn = any(self.jobs[index].task.only_one for index in others)
+        if len(others) > 1 and sum(two_smallest) <= self.workers and not in_turn:
             with contextlib.closing(_Processes(self.gpus)) as processes:
                 yield from self.drain(
                     others, lambda i: processes.submit(self.jobs[i], self._path, i), self.workers
