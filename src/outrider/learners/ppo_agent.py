@@ -22,6 +22,8 @@ PASS_BYTES = 2**23
 # Another policy's action can lie so far into a Gaussian's tail that its ratio would overflow, while
 # its ρ is 0.
 MAX_LOG_RATIO = 30.0
+# Advantages are never divided by less than this share of the rewards' root mean square.
+LEAST_SPREAD = 0.1
 
 
 class RewardStream(NamedTuple):
@@ -150,7 +152,11 @@ class PPOAgent(Stateful):
             # Weighted by ρ, as the gradient is. If the weighted mean were left below zero, the
             # policy would flee to whichever actions the other one never takes.
             advantages = advantages - (ratios * advantages).sum() / (ratios.sum() + 1e-8)
-            advantages = advantages / (advantages.square().mean().sqrt() + 1e-8)
+            # Once a task is solved, the advantages are only errors in the values. Scaled up to
+            # 1, they would push the policy about until it broke.
+            least = LEAST_SPREAD * float(np.sqrt(np.square(rewards["extrinsic"]).mean()))
+            least *= self.streams[0].name == "extrinsic"
+            advantages = advantages / (advantages.square().mean().sqrt().clamp(min=least) + 1e-8)
         if settings.rescale_values:
             network.rescale(targets.flatten(0, 1))
         targets = (targets - network.value_centre) / network.value_scale

@@ -125,7 +125,23 @@ def act(agent: Agent, state: int) -> int:
     q = agent.exploiter.q if clock["exploiting"] else agent.explorer.q
     if tables.best_value(q, row) == -np.inf:
         return rng.below(generator, agent.known.appeal.shape[1])
-    return tables.random_best(q, row, generator)
+    action = tables.random_best(q, row, generator)
+    if clock["exploiting"] and agent.known.model.pairs[row, action]["outcomes"] > 1:
+        return _unless_neglected(agent.known.model.pairs, row, action)
+    return action
+
+
+@outlined
+def _unless_neglected(pairs: NDArray, row: int, action: int) -> int:
+    """Where outcomes are random, a few unlucky tries can make the best action look bad, and a
+    greedy policy would never learn better. So each is tried at least √N times in N visits.
+    """
+    visits, least = 0, 0
+    for other in range(pairs.shape[1]):
+        visits += pairs[row, other]["tries"]
+        if pairs[row, other]["tries"] < pairs[row, least]["tries"]:
+            least = other
+    return least if pairs[row, least]["tries"] < np.sqrt(visits) else action
 
 
 @inlined
