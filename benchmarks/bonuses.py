@@ -112,7 +112,7 @@ def compare(name, space, num_envs):
     repeats = 5 if images else 25
 
     def ours(precision):
-        options = equal_options(name, images)
+        options = equal_options(name, images) | {"image_encoder": "convolutions"}
         bonus = outrider.make_bonus(name, space, ACTIONS, num_envs, precision=precision, **options)
         return lambda: bonus.process(obs, action, next_obs, done)
 

@@ -115,6 +115,7 @@ def ppo(steps=16 * 128 * 100):
         "shared_trunk": False,
         "recurrent": False,
         "sil": False,
+        "barrier": 0,
     }
     ours(DOOR_KEY, 4096, **settings)
     own = ours(DOOR_KEY, steps, **settings)

@@ -125,11 +125,26 @@ def test_atari_back_ends_agree_on_episodes_and_frames(backend):
         and rollout.obs.view(12, 3, 4, -1)[6, :, 2].any()
     )
 
-    reference = gather(atari("ale", max_episode_steps=5), action=3)
-    newest = (
-        rows.view(12, 3, 4, -1)[:4, :, 3].float() for rows in (rollout.next_obs, reference.next_obs)
+
+@pytest.mark.parametrize("skip", [2, 4])
+def test_the_default_atari_back_ends_show_the_same_frames(skip):
+    first, second = (
+        gather(atari(backend, num_envs=1, max_episode_steps=5, frameskip=skip), action=3)
+        for backend in ("gymnasium", "ale")
     )
-    assert torch.sub(*newest).abs().mean() < 0.5
+    for rows in ("obs", "next_obs"):
+        # They round differently when they shrink the screen.
+        assert (getattr(first, rows).int() - getattr(second, rows)).abs().max() <= 1
+
+
+def test_a_users_frame_skip_limit_and_colours_are_honoured():
+    arguments = {"frameskip": 3, "obs_type": "rgb", "max_num_frames_per_episode": 12}
+    with EnvSource("ALE/Freeway-v5", arguments).make() as env:
+        frames = env.reset(seed=0)[0]
+        assert frames.shape == (4, 84, 84, 3) and (frames[..., 0] != frames[..., 2]).any()
+        start = env.unwrapped.ale.getEpisodeFrameNumber()
+        assert [env.step(0)[3] for _ in range(4)] == [False, False, False, True]
+        assert env.unwrapped.ale.getEpisodeFrameNumber() - start == 12
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])

@@ -119,3 +119,19 @@ def test_scout_pays_nothing_for_standing_still_among_many_numbers():
     points = np.random.default_rng(0).uniform(-1, 1, (200, 4096))
     scores = walk(raw("scout", spaces.Box(-1, 1, (4096,))), [*points, points[-1], points[-1]])
     assert scores[-3] > 0 and scores[-2:] == [0, 0]
+
+
+def test_costs_that_never_differ_leave_the_policy_uniform():
+    ppo = learner_of("MountainCar-v0", "ppo", "none")
+    ppo.advance(320)
+    assert reviewed(ppo)[1].distributions.exp().min() > 0.32
+
+
+def test_errors_in_a_solved_tasks_values_are_not_scaled_up():
+    ppo = learner_of(toy_envs.Counter, "ppo", "none", None, {"rewards": (1, 1, 1)}, gamma=0.0)
+    agent, advantages = ppo.agents[0], []
+    agent._update = lambda *batch: advantages.append(batch[5]) or batch[0]
+    rollout, review = reviewed(ppo)
+    errors = 1e-3 * torch.randn(review.values.shape).sign()
+    agent.learn(rollout, review._replace(values=1 + errors), {"extrinsic": rollout.reward}, review)
+    assert torch.cat(advantages).abs().mean() == pytest.approx(1e-3 / 0.1, rel=0.1)

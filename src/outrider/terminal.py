@@ -97,9 +97,7 @@ def show_plan(console: Console, work: list[Work]) -> None:
         has_rooms(i.config.source) and not getattr(i.config.settings, "count_rooms", 1)
         for i in work
     ):
-        console.print(
-            "Rooms are not counted. Install the extra 'envpool', or set count_rooms=true."
-        )
+        console.print("Rooms are not counted. Set count_rooms=true to count them, which is slower.")
     for note in dict.fromkeys(note for item in work for note in item.notes):
         console.print(note, soft_wrap=True)
 

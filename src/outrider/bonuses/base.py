@@ -66,7 +66,11 @@ class Bonus(Stateful):
         self.context, self.options = context, options
         self.rng = np.random.default_rng(context.seed)
         self.inputs = Inputs(
-            context.observations, context.bfloat16, True, getattr(options, "whole_stack", False)
+            context.observations,
+            context.bfloat16,
+            for_bonus=True,
+            whole_stack=getattr(options, "whole_stack", False),
+            lean=getattr(options, "image_encoder", None) == "patches",
         )
         self.scale = Scale(context.scaling, context.num_envs)
         self.elapsed = np.zeros(context.num_envs, np.int64)
@@ -157,13 +161,15 @@ class Bonus(Stateful):
         done: Any,
         valid: Any = None,
         difficulty: Any = None,
+        reward: Any = None,
     ) -> Any:
         """Score [T, N, ...] transitions, learn from them, and return their [T, N] bonuses.
 
         `done` is terminated or truncated, and `next_obs` the true successor. Rows where `valid`
-        is false are ignored and score 0. The result is a tensor if the observations are.
+        is false are ignored and score 0. `reward` is the task's, which `scout` uses on large
+        images. The result is a tensor if the observations are.
         """
-        batch, bonuses = self.ingest(obs, action, next_obs, done, valid, difficulty)
+        batch, bonuses = self.ingest(obs, action, next_obs, done, valid, difficulty, reward)
         if batch is not None:
             self.learn(batch)
         device = device_of(obs)
@@ -178,6 +184,7 @@ class Bonus(Stateful):
         done: Any,
         valid: Any = None,
         difficulty: Any = None,
+        reward: Any = None,
     ) -> tuple[Batch | None, NDArray]:
         """`process` without the learning. Everything is checked before anything changes."""
         context, lead = self.context, tuple(np.shape(done))
@@ -190,9 +197,10 @@ class Bonus(Stateful):
         kept = np.flatnonzero(
             np.ones(lead) if valid is None else checked_column(valid, "valid", lead)
         )
-        signal = (
-            None if difficulty is None else checked_column(difficulty, "difficulty", lead)[kept]
-        )
+        difficulty, reward = [
+            None if values is None else checked_column(values, name, lead)[kept]
+            for name, values in (("difficulty", difficulty), ("reward", reward))
+        ]
         packed = [
             context.observations.pack(obs, lead, "obs"),
             context.actions.pack(action, lead),
@@ -203,7 +211,9 @@ class Bonus(Stateful):
             return None, bonuses
         rows = slice(None) if len(kept) == len(ended) else kept
         obs, action, next_obs = (torch.from_numpy(part[rows]).to(self.device) for part in packed)
-        batch, scores = self.admit(obs, action, next_obs, kept % lead[1], ended[kept], signal)
+        batch, scores = self.admit(
+            obs, action, next_obs, kept % lead[1], ended[kept], difficulty, reward
+        )
         bonuses.reshape(-1)[rows] = scores.cpu().numpy()
         return batch, bonuses
 
@@ -218,13 +228,14 @@ class Bonus(Stateful):
         env: NDArray,
         done: NDArray,
         difficulty: NDArray | None = None,
+        reward: NDArray | None = None,
         scored: bool = True,
     ) -> tuple[Batch, Tensor]:
         """Observe transitions; return them with their memos, and their scaled bonuses."""
         step = number_steps(self.elapsed, env, done)
         self.inputs.check_stacks(obs, next_obs, done)
         self.update_inputs(next_obs)
-        memo = self.memo_of(Arrivals(obs, action, next_obs, env, step, difficulty))
+        memo = self.memo_of(Arrivals(obs, action, next_obs, env, step, difficulty, reward))
         batch = Batch.of(obs, action, next_obs, memo)
         if not scored:
             return batch, torch.zeros(len(env))

@@ -22,6 +22,7 @@ from outrider.networks.layout import ObservationLayout
 from outrider.networks.state import seeded
 
 BonusLike = str | type[Bonus]
+ON_IMAGES = {"image_encoder": "patches"}
 
 
 def bonus_class(name: BonusLike) -> type[Bonus]:
@@ -55,7 +56,11 @@ def resolve_options(
         kind, prefix = bonus_class(name), f"{name}." if len(names) > 1 else ""
         fields = kind.Options.model_fields
         accepted |= {*fields, *(prefix + field for field in fields)}
-        wanted = {**(kind.on_images if has_large_images(layout) else {}), **suggested, **given}
+        wanted = {
+            **(ON_IMAGES | kind.on_images if has_large_images(layout) else {}),
+            **suggested,
+            **given,
+        }
         wanted |= {
             key.removeprefix(prefix): value
             for key, value in given.items()
@@ -113,8 +118,8 @@ def make_bonus(
     check_range("seed", seed, 0, MAX_SEED)
     check_range("horizon", horizon, 1, MAX_STEPS)
     scaling = normalize if isinstance(normalize, str) else "rms" if normalize else "none"
-    if scaling not in ("none", "rms", "returns"):
-        raise unknown("normalize", scaling, ("rms", "returns", "none"))
+    if scaling not in ("none", "rms", "returns", "recent"):
+        raise unknown("normalize", scaling, ("rms", "returns", "recent", "none"))
     layout, chosen = ObservationLayout(observation_space), choose_device(device)
     context = Context(
         layout,

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from outrider.core.checks import Checked, Count, Rate, Width
+from outrider.core.settings import ImageEncoder
 
 
 class Options(Checked):
@@ -13,6 +14,8 @@ class Options(Checked):
 
 
 class NetworkOptions(Options):
+    image_encoder: ImageEncoder = "convolutions"
+    """What reads large images in the bonus's networks: patches, or DQN's convolutions."""
     features: Width = 128
     """Outputs of the bonus's networks."""
     hidden: tuple[Width, ...] = Field((128, 128), max_length=16)

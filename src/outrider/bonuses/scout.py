@@ -11,11 +11,28 @@ from outrider.bonuses.options import GridOptions, TableOptions
 from outrider.bonuses.parts.counted import Keyed, Lifelong
 from outrider.bonuses.parts.counts import EpisodicCounts, LifelongCounts
 from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.core.jit import entry
 
 # An episode's table has room for each detail to take about this many values.
 VALUES_PER_DETAIL = 32
 # Of more details than this, an even sample is used.
 MAX_DETAILS = 1024
+# Where rewards are many, later ones begin no new stage.
+LAST_STAGE = 30
+
+
+@entry
+def _count_rewards(counts: NDArray, env: NDArray, step: NDArray, paid: NDArray) -> NDArray:
+    stages = np.zeros((len(env), 1), np.uint8)
+    for row, owner in enumerate(env):
+        counts[owner] = min(counts[owner] * (step[row] > 1) + paid[row], LAST_STAGE)
+        stages[row] = counts[owner]
+    return stages
+
+
+def _in_stage(keys: NDArray, stages: NDArray) -> NDArray:
+    """Adding an odd constant for each stage keeps keys evenly spread."""
+    return keys + stages * np.uint64(0x9E3779B97F4A7C15) if stages.size else keys
 
 
 class Scout(Lifelong, Keyed):
@@ -24,31 +41,59 @@ class Scout(Lifelong, Keyed):
 
     Shuffling objects about makes new states without end, but few new details, while a door that
     has seldom been seen open stays rare in every layout. Lingering earns nothing.
+
+    On large images, one move changes dozens of tiles, so r = 1/√N(whole) + √(Σ 1/√N(tile)). There
+    each reward also begins a new stage, with keys of its own: a key or a sword barely shows in the
+    picture, yet makes every room worth visiting again.
     """
 
     class Options(GridOptions, TableOptions):
-        pass
+        tiled: bool = False
+        """Whether large images count as coarse tiles, which each reward makes new again."""
+
+    on_images = {"tiled": True, "capacity": 2**21}
 
     def build(self) -> None:
         super().build()
+        self.inputs.tracks_pixels = False
         n_details = self._details(torch.from_numpy(self.inputs.layout.blank(1))).shape[1]
         self.visits = EpisodicCounts(self.context, VALUES_PER_DETAIL * n_details)
         self.episodes = LifelongCounts(self.options.capacity)
+        if self.options.tiled:
+            self.stages = np.zeros(self.context.num_envs, np.int64)
 
     def observe(self, arrivals: Arrivals) -> NDArray:
-        """Which details are new to the episode, as bits, since replay stores them."""
-        details, visits = self.visits.add(arrivals, self._details)
+        """Which details are new to the episode, as bits, and the stage. Replay stores them."""
+        stages = self._next_stages(arrivals)
+        # Each episode's first observation is counted too, and comes before the rest.
+        every = np.vstack([0 * stages[arrivals.step == 1], stages])
+        details, visits = self.visits.add(
+            arrivals, lambda rows: _in_stage(self._details(rows), every)
+        )
         new, rarities = visits == 1, np.zeros_like(visits)
         rarities[new] = self.episodes.add(details[new])
-        self.on_arrival.append(rarities.sum(axis=1))
-        return np.packbits(new, axis=1)
+        self.on_arrival.append(self._total(rarities))
+        return np.hstack([np.packbits(new, axis=1), stages])
 
     def current_reward(self, batch: Batch) -> Tensor:
-        details, bits = self._details(batch.next_obs), batch.memo.byte().cpu().numpy()
+        details, memo = self._details(batch.next_obs), batch.memo.byte().cpu().numpy()
+        bits, stages = np.hsplit(memo, [math.ceil(details.shape[1] / 8)])
         new = np.unpackbits(bits, axis=1, count=details.shape[1]) == 1
         rarities = np.zeros(new.shape, np.float32)
-        rarities[new] = self.episodes.inverse_root(details[new])
-        return torch.from_numpy(rarities.sum(axis=1)).to(self.device)
+        rarities[new] = self.episodes.inverse_root(_in_stage(details, stages)[new])
+        return torch.from_numpy(self._total(rarities)).to(self.device)
+
+    def _total(self, rarities: NDArray) -> NDArray:
+        if self.options.tiled:
+            return rarities[:, 0] + np.sqrt(rarities[:, 1:].sum(axis=1))
+        return rarities.sum(axis=1)
+
+    def _next_stages(self, arrivals: Arrivals) -> NDArray:
+        """[batch, 1]: the rewards that each episode has earned. It has no column unless `tiled`."""
+        if not self.options.tiled:
+            return np.zeros((len(arrivals.env), 0), np.uint8)
+        paid = np.zeros(len(arrivals.env), bool) if arrivals.reward is None else arrivals.reward > 0
+        return _count_rewards(self.stages, arrivals.env, arrivals.step, paid)
 
     def opening_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
         changed = np.packbits(self._details(obs) != self._details(next_obs), axis=1)

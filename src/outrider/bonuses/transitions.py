@@ -52,6 +52,8 @@ class Arrivals(NamedTuple):
     """Its number within its episode. Episodic memory resets where this is 1."""
     difficulty: NDArray | None
     """The user's signal for `next_obs`, if there is one."""
+    reward: NDArray | None = None
+    """The task's reward as the learner sees it, if the caller gives it."""
 
     def select(self, rows: slice) -> Arrivals:
         columns: list[Any] = [None if column is None else column[rows] for column in self]

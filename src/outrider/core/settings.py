@@ -12,6 +12,7 @@ from pydantic import Field, JsonValue
 from outrider.core.checks import MAX_STEPS, Checked, Count, Fraction, Rate, Steps, Weight, Width
 
 Mode = Literal["integrated", "decoupled", "decoupled-intrinsic"]
+ImageEncoder = Literal["patches", "convolutions"]
 MODES: tuple[str, ...] = get_args(Mode)
 
 
@@ -97,6 +98,10 @@ class DeepSettings(Settings):
     """Widths of the hidden layers."""
     activation: Literal["relu", "tanh"] = "relu"
     """Of the hidden layers: relu or tanh."""
+    image_encoder: ImageEncoder = "convolutions"
+    """What reads large images: patches, which is lean, or DQN's convolutions."""
+    frame_stack: Count = 1
+    """Frames that an image stacks, oldest first. Patches read the newest, and its change."""
     last_kernel: Literal[3, 4] = 3
     """Size of the third convolution on large images; RND's policy has 4."""
     encoder: str | None = None
@@ -107,6 +112,8 @@ class DeepSettings(Settings):
     """What steps the environments: gymnasium, processes (one each), grid, ale or envpool."""
     count_rooms: bool = False
     """Whether rooms are counted in Montezuma's Revenge and Pitfall; the ale back end cannot."""
+    patience: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 0
+    """Steps with no new large image or reward before a training episode is cut; 0 for never."""
     clip_rewards: bool = False
     """Whether learners see only the sign of each reward."""
     reward_free: bool = False
@@ -119,8 +126,8 @@ class DeepSettings(Settings):
     """Adam's learning rate."""
     max_grad_norm: Weight = 0.0
     """Limit on the gradient's norm; 0 for none."""
-    normalize: Literal["none", "rms", "returns"] = "none"
-    """What the bonus is divided by: its root mean square, or the deviation of its returns."""
+    normalize: Literal["none", "rms", "returns", "recent"] = "none"
+    """What the bonus is divided by: none, rms, returns or recent. See docs/bonuses.md."""
     bonus_options: dict[str, JsonValue] = {}
     """Arguments of the bonus, each set as `bonus_NAME`."""
 

@@ -1,7 +1,8 @@
 """Atari under the RND protocol: sticky actions, a skip of 4, grey 84×84 frames in stacks of 4,
-and no no-op starts, FIRE resets or endings at a lost life.
+and no no-op starts, FIRE resets or endings at a lost life. A user may change the skip and colours.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,17 +13,30 @@ from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
+from outrider.core.checks import check_range
+from outrider.core.errors import unknown
+
 SKIP, SIDE, STACK = 4, 84, 4
-DEFAULT_LIMIT = 27_000
+# Thirty minutes of play.
+MOST_FRAMES = 108_000
 # Where a game keeps the number of the room that the player is in.
 ROOM_BYTES = {"montezuma_revenge": 3, "pitfall": 1}
-POOL_ARGUMENTS = {"max_episode_steps", "repeat_action_probability", "full_action_space"}
+POOL_ARGUMENTS = {
+    "max_episode_steps",
+    "repeat_action_probability",
+    "full_action_space",
+    "frameskip",
+    "obs_type",
+    "max_num_frames_per_episode",
+}
 
 
 @dataclass(frozen=True)
 class Game:
     name: str
     limit: int
+    skip: int
+    in_colour: bool
     sticky: float
     full_action_space: bool
     fits_a_pool: bool
@@ -34,12 +48,23 @@ class Game:
         given = {**spec.kwargs, **args}
         if spec.entry_point != "ale_py.env:AtariEnv" or given.get("obs_type") == "ram":
             return None
+        # An id's own skip and colours describe the bare emulator, so only the user's count.
+        skip, obs_type = args.get("frameskip", SKIP), args.get("obs_type", "grayscale")
+        check_range("frameskip", skip, 1, 60)
+        if obs_type not in ("grayscale", "rgb"):
+            raise unknown("obs_type", str(obs_type), ("grayscale", "rgb", "ram"))
+        frames = args.get("max_num_frames_per_episode")
+        if frames is not None:
+            check_range("max_num_frames_per_episode", frames, 1, 10**9)
+        limits = [args.get("max_episode_steps"), frames and math.ceil(frames / skip)]
         return cls(
             given["game"],
-            given.get("max_episode_steps", DEFAULT_LIMIT),
+            min(filter(None, limits), default=MOST_FRAMES // skip),
+            skip,
+            obs_type == "rgb",
             given.get("repeat_action_probability", 0.25),
             given.get("full_action_space", False),
-            args.keys() <= POOL_ARGUMENTS,
+            args.keys() <= POOL_ARGUMENTS and obs_type == "grayscale",
         )
 
 
@@ -55,20 +80,21 @@ class _Frames(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, game: Game):
         super().__init__(env)
-        self.metadata = {**env.metadata, "render_fps": 60 // SKIP}
-        self.room_byte = ROOM_BYTES.get(game.name)
-        self.rows, self.columns = map(_area_weights, env.observation_space.shape or ())
-        self.observation_space = spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
+        self.metadata = {**env.metadata, "render_fps": 60 // game.skip}
+        self.skip, self.room_byte = game.skip, ROOM_BYTES.get(game.name)
+        height, width, *colours = env.observation_space.shape or ()
+        self.rows, self.columns = _area_weights(height), _area_weights(width)
+        self.observation_space = spaces.Box(0, 255, (SIDE, SIDE, *colours), np.uint8)
 
     def _shrink(self, screen: NDArray) -> NDArray:
-        return (self.rows @ screen @ self.columns.T).round().astype(np.uint8)
+        return (self.columns @ screen.T @ self.rows.T).T.round().astype(np.uint8)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         return self._shrink(self.env.reset(**arguments)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total, screens = 0.0, []
-        for _ in range(SKIP):
+        for _ in range(self.skip):
             screen, reward, terminated, truncated, _ = self.env.step(action)
             total += float(reward)
             screens.append(screen)
@@ -85,7 +111,7 @@ def make_atari(spec: EnvSpec, game: Game, args: Mapping[str, Any]) -> gymnasium.
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each one prints a banner
     raw = {
         "frameskip": 1,
-        "obs_type": "grayscale",
+        "obs_type": "rgb" if game.in_colour else "grayscale",
         "max_episode_steps": -1,
         "max_num_frames_per_episode": 0,
     }

@@ -1,7 +1,5 @@
 """The choice among the back ends."""
 
-import importlib.util
-
 from outrider.core.errors import UsageError
 from outrider.envs import atari, gridworld
 from outrider.envs.gymnasium_envs import InLineEnvs
@@ -20,16 +18,13 @@ def has_rooms(source: EnvSource) -> bool:
 
 
 def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
-    """EnvPool runs only the games whose rooms it can count. Its MiniGrid tasks are rewrites, and
-    not all of them are faithful.
+    """Never EnvPool. Its MiniGrid tasks are rewrites, not all of them faithful, and it begins
+    every Atari episode one frame later than the protocol does.
     """
     if gridworld.can_run(source):
         return "grid"
-    if not (source.game and source.game.fits_a_pool):
-        return "gymnasium"
-    if has_rooms(source) and importlib.util.find_spec("envpool"):
-        return "envpool"
-    return "gymnasium" if has_rooms(source) and must_count_rooms else "ale"
+    fits = source.game and source.game.fits_a_pool
+    return "ale" if fits and not must_count_rooms else "gymnasium"
 
 
 def check_backend(backend: str, source: EnvSource, counted: bool) -> None:

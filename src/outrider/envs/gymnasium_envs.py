@@ -71,6 +71,10 @@ class InLineEnvs(Envs):
             np.array(rescaled) if self.normalisers.of_rewards else None,
         )
 
+    def restart(self, which: NDArray) -> Any:
+        first = [self.players[index].reset() for index in which.nonzero()[0]]
+        return batch_observations(self.space, first) if first else None
+
     def close(self) -> None:
         self._opened.close()
 

@@ -18,12 +18,15 @@ class AleEnvs(Envs):
         import ale_py
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self.num_envs = num_envs
+        self.num_envs, self.limit, self.elapsed = num_envs, game.limit, np.zeros(num_envs, int)
         self.envs = ale_py.AtariVectorEnv(
             game.name,
             num_envs,
             num_threads=min(threads, num_envs),
-            max_num_frames_per_episode=atari.SKIP * game.limit,
+            # Its own limit would stop the emulator before the last frame was taken.
+            max_num_frames_per_episode=game.skip * (game.limit + 1),
+            frameskip=game.skip,
+            maxpool=game.skip > 1,
             repeat_action_probability=game.sticky,
             full_action_space=game.full_action_space,
             autoreset_mode="SameStep",
@@ -33,15 +36,28 @@ class AleEnvs(Envs):
         )
 
     def reset(self, seed: int) -> Any:
+        self.elapsed[:] = 0
         return self.envs.reset(seed=seed)[0]
 
     def send(self, actions: NDArray) -> None:
         self.envs.send(actions)
 
     def recv(self) -> Step:
-        obs, reward, terminated, truncated, info = self.envs.recv()
-        done = terminated | truncated
-        return Step(obs, reward, terminated, done, info["final_obs"][done] if done.any() else None)
+        obs, reward, terminated, _, info = self.envs.recv()
+        self.elapsed = (self.elapsed + 1) * ~terminated
+        timed_out = self.elapsed == self.limit
+        done, final_obs = terminated | timed_out, None
+        if done.any():
+            final_obs = obs[done]
+            if terminated.any():
+                final_obs[terminated[done]] = info["final_obs"][terminated]
+            if timed_out.any():
+                obs[timed_out] = self.restart(timed_out)
+        return Step(obs, reward, terminated, done, final_obs)
+
+    def restart(self, which: NDArray) -> Any:
+        self.elapsed[which] = 0
+        return self.envs.reset(options={"reset_mask": which})[0][which]
 
     def close(self) -> None:
         self.envs.close()
@@ -51,11 +67,12 @@ class EnvPoolEnvs(Envs):
     def __init__(self, source: EnvSource, num_envs: int, threads: int):
         self.envpool, self.num_envs = import_extra("envpool", "envpool"), num_envs
         self.task, self.room_byte = source.name, None
-        self.config = {"num_envs": num_envs, "num_threads": min(threads, num_envs), **source.args}
+        self.config = {"num_envs": num_envs, "num_threads": min(threads, num_envs)}
         if game := source.game:
             self.task, self.room_byte = _envpool_name(game), atari.ROOM_BYTES.get(game.name)
             self.config |= {
                 "max_episode_steps": game.limit,
+                "frame_skip": game.skip,
                 "repeat_action_probability": game.sticky,
                 "full_action_space": game.full_action_space,
                 "noop_max": 1,  # an exclusive bound
@@ -86,6 +103,12 @@ class EnvPoolEnvs(Envs):
                 obs[key][first_info["env_id"]] = first[key]
             self.frames_seen[done] = 1
         return Step(self._padded(obs), reward, terminated, done, final_obs, rooms.get)
+
+    def restart(self, which: NDArray) -> Any:
+        first, info = self.pool.reset(np.flatnonzero(which).astype(np.int32))
+        self.frames_seen[which], first = 1, first[info["env_id"].argsort()]
+        first[:, :-1] = 0
+        return first
 
     def _padded(self, obs: Any) -> Any:
         """EnvPool fills a new Atari stack with its first frame, where the protocol has zeros."""

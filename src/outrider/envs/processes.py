@@ -63,6 +63,12 @@ class ProcessEnvs(Envs):
         fields = {field: joined(field) for field in Step._fields if field != "info"}
         return Step(**fields, info=lambda key: [info.get(key) for info in infos])
 
+    def restart(self, which: NDArray) -> Any:
+        self._ask("restart", [(own[None],) for own in which])
+        return concatenate(
+            [first for first, own in zip(self._answers(), which, strict=True) if own]
+        )
+
     def statistics(self) -> dict[str, NDArray]:
         self._ask("statistics", [()] * self.num_envs)
         return self._answers()[-1]

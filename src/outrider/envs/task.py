@@ -44,6 +44,8 @@ class Task:
     normalisers: Normalisers = NO_NORMALISERS
     only_one: str | None = None
     """Why there can be only one copy of the environment at a time, if that is so."""
+    frame_stack: int = 1
+    """How many frames Gymnasium's wrapper stacks along the observation's first axis."""
 
     @cached_property
     def picture(self) -> Picture | None:
@@ -116,7 +118,18 @@ def inspect_task(source: EnvSource) -> Task:
             observe,
             find_normalisers(env),
             None if observe else _why_only_one(source, env),
+            _frame_stack(env),
         )
+
+
+def _frame_stack(env: gymnasium.Env) -> int:
+    for layer in layers(env):
+        # Any other wrapper that changes the space may have rearranged the frames.
+        if layer.observation_space != env.observation_space:
+            break
+        if isinstance(layer, wrappers.FrameStackObservation) and layer.observation_space.shape:
+            return layer.stack_size
+    return 1
 
 
 def _why_only_one(source: EnvSource, first: gymnasium.Env) -> str | None:

@@ -40,6 +40,10 @@ class Envs:
     def recv(self) -> Step:
         raise NotImplementedError
 
+    def restart(self, which: NDArray) -> Any:
+        """Begin new episodes where the mask `which` is true, and return their observations."""
+        raise NotImplementedError
+
     def close(self) -> None:
         raise NotImplementedError
 

@@ -68,7 +68,7 @@ class _Payer:
             self._restart(obs)
             return obs, reward, done, infos
         finals = {int(env): infos[env]["terminal_observation"] for env in np.flatnonzero(done)}
-        self.stream.add(self.actions, obs, done, finals)
+        self.stream.add(self.actions, obs, reward, done, finals)
         return obs, self._paid(reward, infos), done, infos
 
     def _restart(self, obs: Any) -> None:

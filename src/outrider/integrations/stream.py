@@ -87,6 +87,7 @@ class BonusStream:
         self,
         action: NDArray,
         obs: Any,
+        reward: Any,
         done: NDArray,
         finals: dict[int, Any],
         valid: NDArray | None = None,
@@ -96,7 +97,17 @@ class BonusStream:
         successors = copy.deepcopy(obs) if finals else self.obs
         for env, final in finals.items():
             overwrite(successors, env, final)
-        self._unscored.append((previous, action, successors, done.copy(), valid))
+        self._unscored.append(
+            (
+                previous,
+                action,
+                successors,
+                done.copy(),
+                valid,
+                None,
+                np.array(reward, float).reshape(done.shape),
+            )
+        )
 
     @property
     def is_due_to_learn(self) -> bool:

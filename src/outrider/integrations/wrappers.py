@@ -46,7 +46,7 @@ class BonusWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         # Any of these three may come as an array of one element.
         extrinsic = float(np.asarray(reward).item())
         done = np.array([bool(terminated or truncated)])
-        self.stream.add(chosen, stacked([obs]), done, {})
+        self.stream.add(chosen, stacked([obs]), extrinsic, done, {})
         bonus = self.stream.score().item()
         info = {**info, "extrinsic_reward": extrinsic, "intrinsic_reward": bonus}
         return obs, extrinsic + bonus, terminated, truncated, info
@@ -89,7 +89,7 @@ class VectorBonusWrapper(VectorWrapper):
         done = terminated | truncated
         ended = np.flatnonzero(done).tolist() if same_step else []
         finals = {env: _final_observation(info, env) for env in ended}
-        self.stream.add(chosen, obs, done, finals, valid=~self._resetting)
+        self.stream.add(chosen, obs, reward, done, finals, valid=~self._resetting)
         bonus = self.stream.score()[0]
         self._resetting = done & (self.mode == AutoresetMode.NEXT_STEP)
         return obs, reward + bonus, terminated, truncated, _with_parts(info, reward, bonus)

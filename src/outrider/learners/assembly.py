@@ -15,6 +15,7 @@ from outrider.envs.vector import Envs
 from outrider.learners import dqn, ppo
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
+from outrider.learners.patience import Patience
 from outrider.networks.actions import ActionLayout
 from outrider.networks.device import choose_device, uses_bfloat16
 from outrider.networks.layout import ObservationLayout
@@ -43,8 +44,20 @@ def learner(job: Job, plan: Blueprint, cleanup: ExitStack) -> Learner:
     ]
     length = dqn.rollout_length(settings) if is_dqn else settings.rollout
     layouts = plan.observations, plan.actions
+    patience = None
+    if settings.patience:
+        patience = Patience(
+            plan.observations, settings.num_envs, settings.patience, settings.reward_free
+        )
     collector = Collector(
-        groups, *layouts, length, table, plan.device, settings.difficulty_key, settings.count_rooms
+        groups,
+        *layouts,
+        length,
+        table,
+        plan.device,
+        settings.difficulty_key,
+        settings.count_rooms,
+        patience,
     )
     make = dqn.DQN if is_dqn else ppo.PPO
     return make(plan, collector, _bonus(job, plan), stream_seed(seed, Stream.LEARNER))

@@ -13,6 +13,7 @@ from outrider.core import success
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
 from outrider.envs.vector import Envs, Step
+from outrider.learners.patience import Patience
 from outrider.learners.rooms import Rooms
 from outrider.networks.actions import ActionLayout
 from outrider.networks.layout import ObservationLayout
@@ -56,6 +57,7 @@ class Collector(Stateful):
         device: torch.device,
         difficulty_key: str | None = None,
         counts_rooms: bool = False,
+        patience: Patience | None = None,
     ):
         super().__init__()
         self.groups, self.observations, self.actions = groups, observations, actions
@@ -77,6 +79,7 @@ class Collector(Stateful):
         self.difficulty_key, self.difficulty = difficulty_key, np.zeros(shape)
         self.rooms, self.room_numbers = Rooms(self.num_envs), np.zeros(shape, np.uint8)
         self.counts_rooms = counts_rooms
+        self.patience = patience
         # (t, environments, rows): few episodes end, so successors are not stored twice.
         self.finals: list[tuple[int, NDArray, NDArray]] = []
         self.device, self.counts = device, tuple(tallies.new_tally(self.num_envs, *table_shape))
@@ -103,6 +106,8 @@ class Collector(Stateful):
             self.done[self.t - 1] = True
         self.tally.running[:], self.rooms.in_episode[:], self.starts[self.t] = 0, False, True
         self.episode_rewards[:] = 0
+        if self.patience:
+            self.patience.forget()
         for group, span in zip(self.groups, self.spans, strict=True):
             self._pack(group.reset(seed + span.start), self.obs[self.t, span])
             group.set_clock(self.steps, self.num_envs)
@@ -114,7 +119,7 @@ class Collector(Stateful):
             self._act(actor, self.t, group, span)
         for t in range(self.t, stop):
             for group, span in groups:
-                self._store(t, group.recv(), span)
+                self._store(t, group, span)
                 if self.moves.size:
                     self.moves[t, span] = group.moves()
                 if t + 1 < stop:
@@ -160,13 +165,15 @@ class Collector(Stateful):
         self.action[t, span] = rows = actor(t, span, self.obs[t, span])
         group.send(self.actions.to_env(rows))
 
-    def _store(self, t: int, step: Step, span: slice) -> None:
+    def _store(self, t: int, group: Envs, span: slice) -> None:
+        step = group.recv()
         if not math.isfinite(sum(step.reward.tolist())):
             raise RunError(f"The environment's reward is NaN or infinite at step {self.steps:,}.")
         self._pack(step.obs, self.obs[t + 1, span])
         self.reward[t, span] = step.reward
-        self.terminated[t, span], self.done[t, span] = step.terminated, step.done
-        self.starts[t + 1, span] = step.done
+        done = step.done | self._cut_short(t, group, span, step) if self.patience else step.done
+        self.terminated[t, span], self.done[t, span] = step.terminated, done
+        self.starts[t + 1, span] = done
         self.flags[t, span] = success.UNTOLD if step.flags is None else step.flags
         if step.rescaled_reward is not None:
             if self.rescaled_reward is None:
@@ -176,12 +183,22 @@ class Collector(Stateful):
             self.difficulty[t, span] = self._read_difficulty(step, self.difficulty_key)
         if self.counts_rooms:
             self.room_numbers[t, span] = step.info("room")
-            self.rooms.visit(span, self.room_numbers[t, span], step.done)
+            self.rooms.visit(span, self.room_numbers[t, span], done)
         if step.final_obs is not None:
             ended = span.start + step.done.nonzero()[0]
             self.finals.append(
                 (t, ended, self._pack(step.final_obs, self.observations.blank(len(ended))))
             )
+
+    def _cut_short(self, t: int, group: Envs, span: slice, step: Step) -> NDArray:
+        """Truncate the episodes that have run out of patience, and say which those are."""
+        assert self.patience
+        rows = self.obs[t + 1, span]
+        cut = self.patience.runs_out(span, rows, step.reward, step.done)
+        if cut.any():
+            self.finals.append((t, span.start + cut.nonzero()[0], rows[cut]))
+            rows[cut] = self._pack(group.restart(cut), rows[cut])
+        return cut
 
     def _read_difficulty(self, step: Step, key: str) -> NDArray:
         values = np.array(step.info(key), float).ravel()  # None becomes NaN

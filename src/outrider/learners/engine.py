@@ -14,6 +14,7 @@ from outrider.core import tally as tallies
 from outrider.core.errors import RunError
 from outrider.core.evaluation import Evaluation, Evaluator
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
+from outrider.core.memory import reusing_memory
 from outrider.core.results import Results, Schedule, plan_schedule
 from outrider.core.seeding import Stream, global_generators, stream_seed
 from outrider.learners import assembly, checkpoint
@@ -35,6 +36,7 @@ def train(job: Job, signals: NDArray) -> Results:
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(job.threads)
+        cleanup.enter_context(reusing_memory())
         cleanup.enter_context(global_generators(stream_seed(int(job.seeds[0]), Stream.ENVIRONMENT)))
         try:
             return Run(job, cleanup).finish(signals)

@@ -49,7 +49,12 @@ class Network(nn.Module):
     def __init__(self, blueprint: Blueprint):
         super().__init__()
         self.device = blueprint.device
-        self.inputs = Inputs(blueprint.observations, bfloat16=blueprint.bfloat16)
+        self.inputs = Inputs(
+            blueprint.observations,
+            blueprint.bfloat16,
+            lean=blueprint.settings.image_encoder == "patches",
+            frame_stack=blueprint.settings.frame_stack,
+        )
 
     def new_encoder(self, blueprint: Blueprint) -> Encoder | OwnEncoder:
         settings = blueprint.settings
@@ -120,8 +125,11 @@ class Learner(Stateful):
             return Batch.of(obs, action, next_obs, obs[:, :0].float()), np.zeros(rollout.done.shape)
         env, done = np.arange(len(obs)) % self.collector.num_envs, rollout.done.ravel()
         difficulty = rollout.difficulty.ravel() if self.settings.difficulty_key else None
+        reward = self.task_rewards(rollout).ravel()
         with self.timed("bonus"):
-            batch, scores = self.bonus.admit(obs, action, next_obs, env, done, difficulty, scored)
+            batch, scores = self.bonus.admit(
+                obs, action, next_obs, env, done, difficulty, reward, scored
+            )
         bonuses = scores.cpu().numpy().reshape(rollout.done.shape)
         if scored:
             self._tally_bonuses(bonuses, rollout.done)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 PRIORITY_EXPONENT, WEIGHT_EXPONENT, LEAST_PRIORITY = 0.6, 0.1, 1e-6
 ENTROPY_WEIGHT, VALUE_WEIGHT, LEAST_DIVISOR = 0.01, 0.005, 64
 SPARE_ROLLOUTS = 65
+# The most memory for the observations of episodes that have not ended.
+UNFINISHED_BYTES = 2**29
 
 
 def imitation_loss(
@@ -76,10 +78,13 @@ class SelfImitation(Stateful):
         memories = review.memories[:-1] * torch.from_numpy(~rollout.starts[:-1, :, None]).to(
             review.memories
         )
-        steps = [part.cpu() for part in (rollout.obs, rollout.action, memories)]
+        # Of a stack only the newest frame is kept, since the steps before it have the others.
+        frames = rollout.obs.chunk(self.settings.frame_stack, dim=2)[-1]
+        steps = [part.cpu() for part in (frames, rollout.action, memories)]
         steps.append(torch.from_numpy(rewards))
         # An episode may never end, so beyond a generous share of the ring only its end is kept.
         most_pieces = self.settings.sil_size // rollout.done.size + SPARE_ROLLOUTS
+        most_pieces = min(most_pieces, max(2, UNFINISHED_BYTES // frames.nbytes))
         for env, pieces in enumerate(self.unfinished):
             if rollout.starts[0, env]:
                 pieces.clear()
@@ -105,6 +110,12 @@ class SelfImitation(Stateful):
         for t in reversed(range(len(returns))):
             returns[t] = onward = returns[t] + self.settings.gamma * onward
         episode.append(torch.tensor(returns))
+        if self.settings.frame_stack > 1:
+            episode.append(torch.arange(len(returns)))
+        if rewards.max() > 0:
+            # What came after the last reward led nowhere.
+            returns = returns[: int((rewards > 0).nonzero()[-1]) + 1]
+            episode = [column[: len(returns)] for column in episode]
 
         needed = min(self.written + len(returns), size)
         if needed > len(self.priorities):
@@ -128,6 +139,15 @@ class SelfImitation(Stateful):
             cumulative = self.priorities.cumsum()
             slots = cumulative.searchsorted(rng.random(size) * cumulative[-1], side="right")
             weights = (self.priorities[slots] / self.priorities[slots].min()) ** -WEIGHT_EXPONENT
-            batch = [*(column.numpy()[slots] for column in self.columns), weights.astype("f4")]
+            others = (column.numpy()[slots] for column in self.columns[1:4])
+            batch = [self._observations(slots), *others, weights.astype("f4")]
             gains = self._update(*(torch.from_numpy(part).to(self.device) for part in batch))
             self.priorities[slots] = gains.cpu().numpy().clip(LEAST_PRIORITY) ** PRIORITY_EXPONENT
+
+    def _observations(self, slots: NDArray) -> NDArray:
+        """A stack is rebuilt from the steps before it. An episode's first frame fills the rest."""
+        frames, depth = self.columns[0].numpy(), self.settings.frame_stack
+        if depth == 1:
+            return frames[slots]
+        back = np.minimum(np.arange(depth)[::-1], self.columns[4].numpy()[slots, None])
+        return frames[(slots[:, None] - back) % len(frames)].reshape(len(slots), -1)

@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from outrider.core.errors import UsageError
 from outrider.networks.codes import CodeLayer
 from outrider.networks.convolutions import Convolutions
 from outrider.networks.inputs import Features, Inputs, join
 from outrider.networks.kernels import ACTIVATIONS, linear_for
+from outrider.networks.patches import Patches
 
 
 def dense(n_in: int, n_out: int, gain: float = math.sqrt(2)) -> nn.Linear:
@@ -50,8 +52,8 @@ class MLP(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Convolutions on each image, joined with the numbers and codes, then dense layers of the
-    given `widths`. The last has no activation.
+    """Convolutions or patches on each image, joined with the numbers and codes, then dense
+    layers of the given `widths`. The last has no activation.
     """
 
     def __init__(
@@ -59,11 +61,17 @@ class Encoder(nn.Module):
     ):
         super().__init__()
         self.half_precision, self.width = inputs.half_precision and bool(inputs.images), widths[-1]
-        dtype = torch.bfloat16 if self.half_precision else torch.float32
         stacks = [
-            Convolutions(shape, ACTIVATIONS[activation], last_kernel, dtype, gain)
-            for shape, gain in zip(inputs.image_shapes, inputs.pixel_gains, strict=True)
+            Patches(shape, gain)
+            if lean
+            else Convolutions(shape, ACTIVATIONS[activation], last_kernel, inputs.pixel_type, gain)
+            for shape, gain, lean in zip(
+                inputs.image_shapes, inputs.pixel_gains, inputs.lean, strict=True
+            )
         ]
+        # The dense layer after patches has thousands of inputs, and an update would otherwise
+        # shift all of its units at once. A bonus's signal is in the size of its outputs.
+        self.normalises = any(inputs.lean) and not inputs.for_bonus
         n_dense = inputs.n_numbers + sum(stack.width for stack in stacks)
         self.convolutions = nn.ModuleList(stacks)
         self.first = MLP([n_dense, widths[0]]) if n_dense else None
@@ -81,6 +89,8 @@ class Encoder(nn.Module):
             if first_on_codes:
                 coded = first_on_codes.forward(features.codes[0])
                 values = coded if values is None else values + coded
+            if self.normalises:
+                values = functional.layer_norm(values.float(), values.shape[1:])
             if rest:
                 values = rest.forward(self.activation(values))
         return values.float() if self.half_precision else values

@@ -9,14 +9,19 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from outrider.networks.convolutions import arranged
+from outrider.networks.convolutions import arranged, is_large
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.moments import RunningMoments
 from outrider.networks.parts import ATARI_STACK, Part
+from outrider.networks.patches import by_rows
 from outrider.networks.state import Modules
 
 CLIP = 5.0
 CACHED_PIXELS = 2**18
+# A centred pixel is multiplied by this over its bound. Sprites differ little from their backdrop.
+CONTRAST = 8.0
+# The mean image is taken over one observation in this many, since it changes slowly.
+MEAN_EVERY = 16
 # Unequal weights, so that a thing which moves from one channel to another still shows.
 BLEND = (0.16, 0.22, 0.28, 0.34)
 
@@ -29,7 +34,7 @@ class Features(NamedTuple):
     codes: list[Tensor]
     """Numbered on from one entry to the next, as indices into a one-hot vector."""
     images: list[Tensor]
-    """`arranged` for convolutions."""
+    """`arranged` for convolutions, or `by_rows` for patches."""
 
 
 def _already_scaled(part: Part) -> np.ndarray:
@@ -45,6 +50,9 @@ class Inputs(nn.Module):
     For a policy, pixels are scaled by their bounds where those give a scale. `for_bonus` follows
     RND instead: every number and pixel is standardised, since a frozen random network cannot adapt
     to its input's scale, and of Atari's four frames only the newest is kept, unless `whole_stack`.
+
+    If `lean`, large images go to `Patches`. A policy then sees an image less the mean image, which
+    leaves only what moves, and of a `frame_stack` the newest frame and its change.
     """
 
     code_offsets: Tensor
@@ -55,9 +63,12 @@ class Inputs(nn.Module):
         bfloat16: bool = False,
         for_bonus: bool = False,
         whole_stack: bool = False,
+        lean: bool = False,
+        frame_stack: int = 1,
     ):
         super().__init__()
         self.layout, self.for_bonus, self.half_precision = layout, for_bonus, bfloat16
+        self.pixel_type = torch.bfloat16 if bfloat16 else torch.float32
         self.numbers, self.codes, self.images = map(layout.of_kind, ("numbers", "codes", "image"))
 
         self.code_counts = np.concatenate([np.zeros(0, int), *(part.counts for part in self.codes)])
@@ -75,11 +86,25 @@ class Inputs(nn.Module):
             else part.image_shape
             for part in self.images
         ]
-        measured = [i for i, part in enumerate(self.images) if for_bonus or part.standardised]
+        self.lean = [lean and is_large(shape) for shape in self.image_shapes]
+        self.centred = [
+            self.lean[index] and not (for_bonus or part.standardised)
+            for index, part in enumerate(self.images)
+        ]
+        self.shows_change = frame_stack > 1 and self.centred == [True]
+        if self.shows_change:
+            channels, height, width = self.image_shapes[0]
+            self.image_shapes = [(2 * channels // frame_stack, height, width)]
+        self.tracks_pixels = True
+        measured = [
+            index
+            for index, part in enumerate(self.images)
+            if for_bonus or part.standardised or self.centred[index]
+        ]
         self._moments_of = {index: place for place, index in enumerate(measured)}
         self.pixel_gains = [
-            1.0 if index in measured else 1 / part.brightest
-            for index, part in enumerate(self.images)
+            1.0 if for_bonus or part.standardised else (CONTRAST if centred else 1) / part.brightest
+            for part, centred in zip(self.images, self.centred, strict=True)
         ]
         self.pixel_moments: Modules[RunningMoments] = Modules(
             RunningMoments(int(np.prod(self.image_shapes[index]))) for index in measured
@@ -141,7 +166,7 @@ class Inputs(nn.Module):
         """Add observations to the running statistics."""
         if self.number_moments:
             self.number_moments.update(self.raw_numbers(rows))
-        for index, place in self._moments_of.items():
+        for index, place in self._moments_of.items() if self.tracks_pixels else ():
             part, moments = self.images[index], self.pixel_moments[place]
             if part.refuted and self.image_shapes[index][0] == 1 and not moments.count:
                 warnings.warn(
@@ -151,20 +176,35 @@ class Inputs(nn.Module):
                     stacklevel=2,
                 )
             # In slices, which bound the memory that they take as floats.
-            for piece in rows.split(256):
+            for piece in rows[:: MEAN_EVERY if self.centred[index] else 1].split(256):
                 moments.update(self.raw_pixels(piece, index))
 
     def standardise(self, pixels: Tensor, index: int) -> Tensor:
         """`arranged` pixels, each by its own statistics."""
         moments, shape = self.pixel_moments[self._moments_of[index]], self.image_shapes[index]
-        gain, offset = (arranged(t.view(1, *shape)) for t in (moments.gain, moments.offset))
-        dtype = torch.bfloat16 if self.half_precision else torch.float32
-        result = torch.empty_like(pixels, dtype=dtype)
+        gain, offset = (
+            self._arranged(t.view(1, *shape), index) for t in (moments.gain, moments.offset)
+        )
+        result = torch.empty_like(pixels, dtype=self.pixel_type)
         # A CPU is several times faster on slices that stay in its cache as floats.
         size = len(pixels) if pixels.is_cuda else max(1, CACHED_PIXELS // gain.numel())
         for piece, target in zip(pixels.split(size), result.split(size), strict=True):
             target.copy_(torch.addcmul(offset, piece.float(), gain).clamp_(-CLIP, CLIP))
         return result
+
+    def centre(self, pixels: Tensor, index: int) -> Tensor:
+        """`by_rows` pixels less their means. The older of two frames becomes their difference."""
+        mean = self.pixel_moments[self._moments_of[index]].mean.view(1, *self.image_shapes[index])
+        values, mean = pixels.to(self.pixel_type, copy=True), by_rows(mean).to(self.pixel_type)
+        if not self.shows_change:
+            return values.sub_(mean)
+        older, newest = values.chunk(2, dim=2)
+        older.sub_(newest)
+        newest.sub_(mean.chunk(2, dim=2)[1])
+        return values
+
+    def _arranged(self, images: Tensor, index: int) -> Tensor:
+        return by_rows(images) if self.lean[index] else arranged(images)
 
     def forward(self, rows: Tensor) -> Features:
         features = Features(rows, [], [], [])
@@ -181,9 +221,12 @@ class Inputs(nn.Module):
             features.codes.append(self.code_rows(rows))
         for index, shape in enumerate(self.image_shapes):
             # Reordered first, while a pixel is still one byte.
-            pixels = arranged(self.raw_pixels(rows, index).unflatten(1, shape))
-            is_measured = index in self._moments_of
-            features.images.append(self.standardise(pixels, index) if is_measured else pixels)
+            pixels = self._arranged(self.raw_pixels(rows, index).unflatten(1, shape), index)
+            if self.centred[index]:
+                pixels = self.centre(pixels, index)
+            elif index in self._moments_of:
+                pixels = self.standardise(pixels, index)
+            features.images.append(pixels)
         return features
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

@@ -49,7 +49,9 @@ class Keyed(Bonus):
 
     def build(self) -> None:
         super().build()
-        self.keys = StateKeys(self.inputs, self.options.cells)
+        self.keys = StateKeys(
+            self.inputs, self.options.cells, getattr(self.options, "tiled", False)
+        )
 
     def update_inputs(self, rows: Tensor) -> None:
         """The grid follows the inputs' statistics, so `memo_of` updates them piece by piece."""

@@ -6,8 +6,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from outrider.bonuses.parts import tiles
 from outrider.core.jit import entry, inlined
 from outrider.core.minigrid import FAINT
+from outrider.networks.convolutions import is_large
 from outrider.networks.inputs import Inputs
 from outrider.networks.parts import EXACT, LOOSE, Part
 from outrider.networks.state import Stateful
@@ -59,11 +61,13 @@ def hash_rows(*arrays: NDArray) -> NDArray:
 class StateKeys(Stateful):
     """Keys that are equal where the agent's observations are. Real numbers, which never repeat,
     are first rounded to a grid of about `cells` cells, with three or more levels in each dimension.
+    If `tiled`, a large image counts as its coarse tiles.
     """
 
-    def __init__(self, inputs: Inputs, cells: int):
+    def __init__(self, inputs: Inputs, cells: int = 4096, tiled: bool = False):
         super().__init__()
         self.inputs, self.cells = inputs, cells
+        self.tiled = [tiled and is_large(shape) for shape in inputs.image_shapes]
         self.whole = np.ones(inputs.n_numbers, bool)
         """Which numbers have only ever been integers, and so are kept exactly."""
         self.low, self.high = declared_bounds(inputs)
@@ -118,7 +122,9 @@ class StateKeys(Stateful):
         pieces = [inputs.layout.read(rows, part) for part in inputs.codes]
         for index, part in enumerate(inputs.images):
             pixels = inputs.whole_pixels(rows, index)
-            if pixels.is_floating_point():
+            if self.tiled[index]:
+                pixels = self._tile_shades(pixels, index, tiles.WHOLE_SHADES)
+            elif pixels.is_floating_point():
                 is_exact = part.holds_integers and (part.uneven or part.brightest > SHADES)
                 pixels = pixels if is_exact else self._shades(pixels, pixels, index, SHADES)
             pieces.append(pixels.flatten(1))
@@ -139,11 +145,26 @@ class StateKeys(Stateful):
         for part in inputs.codes:
             contents.append(_cells(inputs.layout.read(rows, part).int().cpu().numpy(), part))
         for index, (_, height, width) in enumerate(inputs.image_shapes):
-            pixels = inputs.whole_pixels(rows, index).float()
-            tiles = functional.adaptive_avg_pool2d(pixels, (min(height, TILES), min(width, TILES)))
-            shades = self._shades(tiles, pixels, index, TILE_SHADES)
+            pixels = inputs.whole_pixels(rows, index)
+            if self.tiled[index]:
+                shades = self._tile_shades(pixels, index, tiles.DETAIL_SHADES)
+            else:
+                sides = min(height, TILES), min(width, TILES)
+                means = functional.adaptive_avg_pool2d(pixels.float(), sides)
+                shades = self._shades(means, pixels, index, TILE_SHADES)
             contents.append(shades.flatten(2).mT.contiguous().cpu().numpy())
         return np.hstack([_hash_places(values, salt) for salt, values in enumerate(contents)])
+
+    def pictures(self, rows: Tensor) -> NDArray:
+        """Keys of the tiled images alone."""
+        shades = [
+            self._tile_shades(self.inputs.whole_pixels(rows, index), index, tiles.WHOLE_SHADES)
+            for index in np.flatnonzero(self.tiled).tolist()
+        ]
+        return hash_rows(*(each.flatten(1).numpy() for each in shades))
+
+    def _tile_shades(self, pixels: Tensor, index: int, count: int) -> Tensor:
+        return self._shades(torch.from_numpy(tiles.tile_means(pixels)), pixels, index, count)
 
     def _shades(self, values: Tensor, pixels: Tensor, index: int, count: int) -> Tensor:
         """`values`, which are the `pixels` or their tiles, rounded to about `count` shades."""

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from outrider.core.jit import entry
 from outrider.networks.state import Stateful
 
+# How many steps "recent" averages over, and its discount.
+RECENT, RECENT_GAMMA = 40_000.0, 0.98
+
 
 @entry
 def filter_returns(carried: NDArray, bonuses: NDArray, env: NDArray, gamma: float) -> NDArray:
@@ -29,22 +32,23 @@ def _divisor(count: int, mean: float, variance: float, of_returns: bool) -> floa
 
 @entry
 def _running_divisors(
-    count: int, mean: float, variance: float, of_returns: bool, samples: NDArray
+    count: int, mean: float, variance: float, of_returns: bool, window: float, samples: NDArray
 ) -> tuple[int, float, float, NDArray]:
     """Welford's update. Returns the new statistics, and the divisor after each sample."""
     divisors = np.zeros(len(samples))
     for row, sample in enumerate(samples):
         count += 1
         shift = sample - mean
-        mean += shift / count
-        variance += (shift * (sample - mean) - variance) / count
+        mean += shift / min(count, window)
+        variance += (shift * (sample - mean) - variance) / min(count, window)
         divisors[row] = _divisor(count, mean, variance, of_returns)
     return count, mean, variance, divisors
 
 
 class Scale(Stateful):
     """The divisor is 1 for "none", the bonuses' root mean square for "rms", and for "returns"
-    the deviation of their discounted sums, as in RND. Bonuses are never centred.
+    the deviation of their discounted sums, as in RND. For "recent" it is the root mean square of
+    the latest such sums, so a bonus that fades keeps a value of about 1. Bonuses are never centred.
     """
 
     def __init__(self, method: str, num_envs: int, gamma: float = 0.99):
@@ -61,10 +65,11 @@ class Scale(Stateful):
         samples = bonuses.astype(np.float64)
         if not np.isfinite(samples).all():
             raise FloatingPointError("The bonus is NaN or infinite; its network may have diverged.")
-        if self.method == "returns":
-            samples = filter_returns(self.carried, samples, env, self.gamma)
+        window, gamma = (RECENT, RECENT_GAMMA) if self.method == "recent" else (1e300, self.gamma)
+        if self.method in ("returns", "recent"):
+            samples = filter_returns(self.carried, samples, env, gamma)
         self.count, self.mean, self.variance, divisors = _running_divisors(
-            self.count, self.mean, self.variance, self.method == "returns", samples
+            self.count, self.mean, self.variance, self.method == "returns", window, samples
         )
         return bonuses if self.method == "none" else (bonuses / divisors).astype(np.float32)
 

@@ -14,6 +14,8 @@ from outrider.study.config.catalogue import TABULAR_BONUSES, factors, is_tabular
 HORIZON = 1000
 # The larger tabular learner's, once every pair has been tried.
 BYTES_PER_PAIR = 250
+# The most memory for the images that self-imitation keeps.
+SIL_BYTES = 4 * 10**8
 
 # What a deep learner looks at. Small views are grids of symbols, and images of under 44 pixels.
 Sight = Literal["states", "small views", "large images"]
@@ -47,8 +49,6 @@ def sight(task: Task) -> Sight:
 def bonus(task: Task, learner: str) -> str:
     if is_tabular(learner):
         return "recency"
-    if sight(task) == "large images":
-        return "rnd"
     return "novelty" if (learner, sight(task)) == ("dqn", "states") else "scout"
 
 
@@ -81,6 +81,9 @@ def settings(source: EnvSource, task: Task, learner: str, bonus: str, mode: str)
     images = sight(task) == "large images"
     chosen |= {"normalize": "rms", "precision": "auto"}
     chosen |= {"clip_rewards": source.game is not None}
+    if images:
+        chosen |= {"image_encoder": "patches", "hidden": (256,), "patience": 300}
+        chosen["frame_stack"] = task.frame_stack
     if learner == "ppo" or not (task.mdp and task.mdp.is_deterministic):
         chosen |= (
             {"eval_episodes": 4, "final_episodes": 8}
@@ -119,11 +122,7 @@ def _dqn(task: Task, images: bool, mode: str) -> dict[str, Any]:
     chosen |= {"beta": 0.01, "n_step": 3} if mode == "integrated" else {"beta": 0.1, "n_step": 1}
     if images:
         slower = {"warmup": 20_000, "target_every": 8000, "epsilon_steps": 250_000, "lr": 1e-4}
-        return (
-            chosen
-            | slower
-            | {"hidden": (512,), "replay_size": _replay_size(task), "epsilon_final": 0.01}
-        )
+        return chosen | slower | {"replay_size": _replay_size(task), "epsilon_final": 0.01}
     return chosen | {"warmup": 1000, "batch_size": 64, "target_every": 250, "epsilon_steps": 10_000}
 
 
@@ -133,6 +132,13 @@ def _replay_size(task: Task) -> int:
 
     layout = ObservationLayout(task.observation_space)
     return _round(min(10**6, 10**6 * 84 * 84 * layout.frames / layout.row_bytes))
+
+
+def _frames_in(task: Task, n_bytes: int) -> int:
+    from outrider.networks.layout import ObservationLayout
+
+    row_bytes = ObservationLayout(task.observation_space).row_bytes
+    return _round(min(50_000, n_bytes * task.frame_stack / row_bytes))
 
 
 def _ppo(task: Task, mode: str) -> dict[str, Any]:
@@ -145,7 +151,16 @@ def _ppo(task: Task, mode: str) -> dict[str, Any]:
         # Values learned off-policy from partial views are less reliable.
         chosen |= {"shared_trunk": True, "exploiter_kl": 0.5}
     if sight(task) == "large images":
-        chosen |= {"hidden": (512,), "lr": 2.5e-4, "clip": 0.1}
+        chosen |= {"num_envs": 32, "rollout": 64, "epochs": 2, "lr": 5e-4, "max_grad_norm": 1.0}
+        chosen |= {"gamma": 0.997, "value_weight": 1.0, "residual_heads": True}
+        # The bonus ends with the episode, so that dying costs what there was still to see.
+        chosen |= {
+            "beta": 0.5,
+            "normalize": "recent",
+            "intrinsic_gamma": 0.98,
+            "intrinsic_episodic": True,
+        }
+        chosen |= {"sil": True, "sil_updates": 2, "sil_size": _frames_in(task, SIL_BYTES)}
     if sight(task) == "small views":
         # A view says little about the bonus that is far ahead, so a long reach only adds noise.
         chosen |= {"hidden": (128, 64), "beta": 0.01, "intrinsic_gamma": 0.95}

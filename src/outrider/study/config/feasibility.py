@@ -50,6 +50,13 @@ def check_deep(settings: Any, source: EnvSource, task: Task, steps: int) -> None
         raise UsageError(
             f"{source.name} needs num_envs=1 or backend=processes, because {task.only_one}."
         )
+    if settings.frame_stack not in (1, task.frame_stack, *(task.observation_space.shape or ())[:1]):
+        raise UsageError(
+            f"frame_stack={settings.frame_stack} needs observations with that many frames along "
+            f"their first axis, not {task.observation_space}."
+        )
+    if settings.patience and defaults.sight(task) != "large images":
+        raise UsageError("patience compares large images, and these observations have none.")
     if steps < settings.num_envs:
         raise UsageError(f"{steps} steps are too few for num_envs={settings.num_envs}.")
     if settings.mode == "decoupled-intrinsic" and settings.beta == 0:

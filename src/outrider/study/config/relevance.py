@@ -34,8 +34,9 @@ def idle_settings(settings: Settings, task: Task) -> dict[str, str]:
         (
             "last_kernel" in values and sight(task) != "large images",
             "without large images",
-            "last_kernel",
+            "last_kernel image_encoder frame_stack patience",
         ),
+        (values.get("image_encoder") == "patches", "with image_encoder=patches", "last_kernel"),
         (not imitates, "without self-imitation", "sil_updates sil_size"),
     ]
     return {

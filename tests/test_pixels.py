@@ -1,0 +1,136 @@
+"""The recipe for large images: the lean encoder, tiled counts, patience and self-imitation."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation
+from test_bonus_properties import raw
+from test_updates import learner_of
+from torch.nn import functional
+from toy_envs import Toy
+
+import outrider
+from outrider.bonuses.parts.scale import Scale
+from outrider.bonuses.parts.tiles import tile_means
+from outrider.networks.inputs import Inputs
+from outrider.networks.layout import ObservationLayout
+from outrider.networks.patches import Patches, by_rows
+
+SCREEN = spaces.Box(0, 255, (48, 48), np.uint8)
+
+
+@pytest.mark.parametrize(("shape", "side"), [((2, 84, 84), 6), ((3, 50, 71), 6)])
+def test_patches_are_a_convolution_with_no_overlap(shape, side):
+    layer, images = Patches(shape, gain=0.5), torch.randn(5, *shape)
+    kernel = layer.weight.view(16, side, shape[0], side).transpose(1, 2)
+    padded = functional.pad(0.5 * images, (0, -shape[2] % side, 0, -shape[1] % side))
+    expected = functional.conv2d(padded, kernel, layer.bias, side).relu().permute(0, 2, 3, 1)
+    torch.testing.assert_close(layer(by_rows(images)), expected.flatten(1))
+    assert layer.width == expected[0].numel()
+
+
+def test_a_policy_sees_the_newest_frame_less_its_mean_and_the_change():
+    layout = ObservationLayout(spaces.Box(0, 255, (4, 48, 48), np.uint8))
+    inputs = Inputs(layout, lean=True, frame_stack=4)
+
+    def stack(*shades):
+        return torch.tensor(shades, dtype=torch.uint8).repeat_interleave(48 * 48)[None]
+
+    inputs.update(stack(0, 0, 0, 30))
+    (image,) = inputs(stack(1, 2, 90, 100)).images
+    assert image[0, 7, :, 9].tolist() == [-10, 70]
+
+
+def test_tiles_are_means():
+    images = torch.randint(256, (3, 2, 84, 60), dtype=torch.uint8)
+    expected = functional.avg_pool2d(images.float(), (7, 5))
+    np.testing.assert_allclose(tile_means(images), expected, rtol=1e-6)
+
+
+def lit(*tiles):
+    screen = np.zeros(SCREEN.shape, np.uint8)
+    for tile in tiles:
+        screen[:4, 4 * tile : 4 * tile + 4] = 255
+    return screen
+
+
+def test_scout_pays_the_whole_and_the_root_of_the_tiles_and_starts_anew_at_a_reward():
+    bonus = raw("scout", SCREEN)
+    path = np.array([lit(), lit(0, 1, 2, 3), lit(0), lit(), lit(), lit(), lit(0)])[:, None]
+    zeros, rewards = np.zeros((6, 1), int), np.array([[0, 0, 0, 5, 0, 0]]).T
+    batch, scores = bonus.ingest(path[:-1], zeros, path[1:], zeros, reward=rewards)
+    assert scores.ravel().tolist() == [1 + 4**0.5, 1, 0, 1 + 144**0.5, 0, 1 + 1]
+    assert bonus.score(batch).tolist() == scores.ravel().tolist()
+
+
+def test_the_recent_scale_keeps_a_fading_bonus_worth_about_1():
+    scale, env = Scale("recent", 1), np.zeros(600_000, int)
+    scale.update(np.ones(1000), env[:1000])
+    assert scale.update(np.full(600_000, 0.1), env)[-1] / (1 - 0.98) == pytest.approx(1, rel=0.01)
+
+
+class Strip(Toy):
+    """A light moves right by itself until it reaches `wall`. Arriving at `prize` pays."""
+
+    observation_space, action_space = SCREEN, spaces.Discrete(2)
+
+    def __init__(self, wall=2, prize=None):
+        self.wall, self.prize = wall, prize
+
+    def observe(self):
+        return lit(min(self.t, self.wall))
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), float(self.t == self.prize), False, False, {}
+
+
+@pytest.mark.parametrize(("prize", "length"), [(None, 5), (4, 7)])
+def test_patience_truncates_an_episode_that_finds_nothing_new(prize, length):
+    settings = {"num_envs": 2, "rollout": 16, "patience": 3}
+    collector = learner_of(Strip, "ppo", "none", env_args={"prize": prize}, **settings).collector
+    collector.collect(lambda t, envs, rows: np.zeros((2, 1), int), 16)
+    rollout = collector.take()
+    assert np.flatnonzero(rollout.done[:, 1])[:2].tolist() == [length - 1, 2 * length - 1]
+    assert not rollout.terminated.any()
+    assert rollout.next_obs[length - 1, 1].tolist() == lit(2).ravel().tolist()
+    assert rollout.obs[length, 1].tolist() == lit(0).ravel().tolist()
+
+
+def test_self_imitation_rebuilds_stacks_from_single_frames():
+    def make():
+        return FrameStackObservation(Strip(wall=6, prize=6), 3)
+
+    ppo = learner_of(make, "ppo", "none", num_envs=1, rollout=4, patience=2)
+    ppo.advance(12)
+    imitation, env = ppo.agents[0].imitation, make()
+    stacks = [env.reset()[0], *(env.step(0)[0] for _ in range(5))]
+    assert imitation.written == 6 and imitation.columns[0].shape[1] == 48 * 48
+    assert (imitation._observations(np.arange(6)) == np.reshape(stacks, (6, -1))).all()
+
+
+class Sides(Toy):
+    """One step: say on which side a small sprite is."""
+
+    observation_space = spaces.Box(0, 255, (50, 60, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def begin(self):
+        self.side = int(self.np_random.integers(2))
+
+    def observe(self):
+        screen = np.full(self.observation_space.shape, 90, np.uint8)
+        screen[20:24, 10 + 36 * self.side :][:, :4, 1] = 200
+        return screen
+
+    def step(self, action):
+        return self.observe(), float(action == self.side), True, False, {}
+
+
+@pytest.mark.parametrize("learner", ["ppo", "dqn"])
+def test_the_default_learns_from_a_small_sprite(train, no_report, learner):
+    settings = {"rollout": 8, "batch_size": 64} if learner == "ppo" else {"target_every": 100}
+    result = train(Sides, learner, steps=2048, final_episodes=32, **settings)
+    assert result.summary.final_return[0] > 0.9
+    assert outrider.evaluate(result.out, 16, env=Sides)["return"].mean() > 0.85
