@@ -10,6 +10,7 @@ from toy_envs import OBSERVATIONS, Counter, Echo
 from outrider import RunError
 from outrider.envs.backends import make_envs
 from outrider.envs.make import EnvSource
+from outrider.envs.separate import SeparateEnvs
 from outrider.envs.task import inspect_task
 from outrider.learners.collector import Collector
 from outrider.learners.replay import Replay
@@ -215,3 +216,21 @@ def test_channels_that_are_no_stack_do_not_shrink_replay():
     for _ in range(30):
         replay.add(gather(collector), np.zeros((6, 1)), np.zeros((6, 0), np.float32))
     assert replay.end - replay.oldest == 90  # four frames for each episode of three steps
+
+
+def test_separate_emulators_play_a_pools_episodes_and_then_stand_still():
+    source = EnvSource("ALE/Breakout-v5")
+    pool = make_envs("ale", source, 2, 1)
+    separate = SeparateEnvs([make_envs("ale", source, 1, 1) for _ in range(2)])
+    np.testing.assert_array_equal(pool.reset(3), separate.reset(3))
+    rng, running, lengths = np.random.default_rng(0), np.ones(2, bool), np.zeros(2, int)
+    while running.any():
+        actions = rng.integers(4, size=2)
+        pool.send(actions)
+        separate.send(actions)
+        expected, step = pool.recv(), separate.recv()
+        assert (step.obs[running] == expected.obs[running]).all()
+        assert (step.reward == running * expected.reward).all()
+        running, lengths = running & ~expected.done, lengths + running
+        assert (step.done == ~running).all()
+    assert [env.elapsed[0] for env in separate.members] == [0, 0] and lengths[0] != lengths[1]

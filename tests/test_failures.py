@@ -126,3 +126,25 @@ def test_a_run_that_hangs_in_c_can_be_ended_and_leaves_nothing(monkeypatch, work
         for process in family:
             if not is_gone(process):
                 process.kill()
+
+
+def test_ctrl_c_saves_a_run_whose_environments_have_processes():
+    settings = ["backend=processes", "num_envs=2", "eval_every=500", "eval_episodes=1"]
+    command = ["--env", "CartPole-v1", "--bonus", "none", "--out", "run"]
+    running = start(*command, *(word for setting in settings for word in ("--set", setting)))
+    wait_for(lambda: any(path.stat().st_size > 500 for path in Path().glob("run/runs/*/*/events*")))
+    children = psutil.Process(running.pid).children(recursive=True)
+    os.killpg(running.pid, signal.SIGINT)
+    assert running.communicate()[1] == "Stopped. The same command continues from here.\n"
+    assert list(Path().glob("run/runs/*/*/checkpoint.pt"))
+    wait_for(lambda: all(map(is_gone, children)), seconds=10)
+
+
+@pytest.mark.parametrize(("leave", "text"), [(sys.exit, r"exit\(0\)"), (os._exit, "status 0")])
+def test_an_environment_that_leaves_its_own_process_fails_the_run(train, leave, text):
+    class Leaving(Counter):
+        def step(self, action):
+            leave(0)
+
+    with pytest.raises(outrider.RunError, match=text):
+        train(Leaving, backend="processes", num_envs=1, **QUICK)

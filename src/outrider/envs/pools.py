@@ -67,7 +67,7 @@ class EnvPoolEnvs(Envs):
     def __init__(self, source: EnvSource, num_envs: int, threads: int):
         self.envpool, self.num_envs = import_extra("envpool", "envpool"), num_envs
         self.task, self.room_byte = source.name, None
-        self.config = {"num_envs": num_envs, "num_threads": min(threads, num_envs)}
+        self.config: dict[str, Any] = {"num_envs": num_envs, "num_threads": min(threads, num_envs)}
         if game := source.game:
             self.task, self.room_byte = _envpool_name(game), atari.ROOM_BYTES.get(game.name)
             self.config |= {

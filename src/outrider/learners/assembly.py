@@ -11,6 +11,7 @@ from outrider.bonuses.factory import build_bonus
 from outrider.core.job import Job
 from outrider.core.seeding import Stream, stream_seed
 from outrider.envs.backends import IN_LINE, make_envs
+from outrider.envs.separate import SeparateEnvs
 from outrider.envs.vector import Envs
 from outrider.learners import dqn, ppo
 from outrider.learners.collector import Collector
@@ -75,6 +76,8 @@ def group_sizes(settings: Any, device: torch.device) -> list[int]:
 def evaluation_envs(job: Job, episodes: int) -> Envs:
     settings: Any = job.settings
     most = settings.num_envs if settings.backend == "processes" else MAX_EVALUATION_ENVS
+    if settings.backend == "ale":
+        return SeparateEnvs([_envs(job, 1) for _ in range(min(episodes, most))])
     return _envs(job, min(episodes, most))
 
 
