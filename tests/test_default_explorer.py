@@ -121,10 +121,9 @@ def test_scout_pays_nothing_for_standing_still_among_many_numbers():
     assert scores[-3] > 0 and scores[-2:] == [0, 0]
 
 
-def test_costs_that_never_differ_leave_the_policy_uniform():
-    ppo = learner_of("MountainCar-v0", "ppo", "none")
-    ppo.advance(320)
-    assert reviewed(ppo)[1].distributions.exp().min() > 0.32
+def test_plain_ppo_finds_the_end_of_acrobots_costs(train, no_report):
+    brief = {"steps": 16_000, "eval_every": 16_000, "eval_episodes": 1, "final_episodes": 4}
+    assert train("Acrobot-v1", bonus="none", seeds=3, **brief).summary.final_return.min() > -200
 
 
 def test_errors_in_a_solved_tasks_values_are_not_scaled_up():

@@ -55,7 +55,7 @@ class PPO(Learner):
         self.memory = explorer.start(settings.num_envs)
         self._sample_exploiter = Graphed(self.agents[-1].network.act, blueprint.encoder is None)
         self.exploiter_memory = self.agents[-1].network.start(settings.num_envs)
-        self.exploitable, self.rewards_differ = False, False
+        self.exploitable = False
         self.exploring_first = settings.decoupled and settings.explore_first
         self.explorer_envs = settings.num_envs
         """The rest are the exploiter's. One that never acts can drift away from a goal that it has
@@ -104,7 +104,6 @@ class PPO(Learner):
         )
         # Until then, an exploiter that acted would only waste steps.
         self.exploitable |= _has_an_aim(earned, rollout.terminated, rollout.outcomes)
-        self.rewards_differ |= self.exploitable or bool(np.ptp(earned) or rollout.terminated.any())
         success = self._share_doing_well(rollout.outcomes)
         # A bonus soon teaches a policy to shun the actions that seldom do anything, such as
         # dropping a key, and the first reward may need just those. Later the barrier only costs.
@@ -120,10 +119,7 @@ class PPO(Learner):
                 acted = self._as_acted(reviews[0], reviews[-1])
                 for agent, review, extrinsic in zip(self.agents, reviews, felt, strict=True):
                     rewards = {"extrinsic": extrinsic, "intrinsic": bonuses}
-                    loss = agent.learn(
-                        rollout, review, rewards, acted, barrier, self.rewards_differ
-                    )
-                    self.check_finite(loss)
+                    self.check_finite(agent.learn(rollout, review, rewards, acted, barrier))
             for agent in self.agents:
                 agent.network.inputs.update(batch.obs)
         if self.bonus and not warming_up:

@@ -111,12 +111,7 @@ class PPOAgent(Stateful):
         )
 
     def targets_and_advantages(
-        self,
-        rollout: Rollout,
-        review: Review,
-        rewards: dict[str, NDArray],
-        ratios: NDArray,
-        rewards_differ: bool = True,
+        self, rollout: Rollout, review: Review, rewards: dict[str, NDArray], ratios: NDArray
     ) -> tuple[NDArray, NDArray]:
         """[T, N, streams] value targets, and the [T, N] weighted sum of the streams' advantages."""
         stops = rollout.done if self.settings.timeout_is_terminal else rollout.terminated
@@ -135,10 +130,7 @@ class PPOAgent(Stateful):
                 self.settings.gae_lambda,
             )
             targets.append(stream_targets)
-            # While every step has cost the same, all that the task's advantages hold is errors in
-            # the values. Following those would narrow the policy before it had found anything.
-            if rewards_differ or stream.name != "extrinsic":
-                total += stream.weight * advantages
+            total += stream.weight * advantages
         return np.stack(targets, axis=-1), total
 
     def learn(
@@ -148,16 +140,13 @@ class PPOAgent(Stateful):
         rewards: dict[str, NDArray],
         acted: Review,
         barrier: float = 0.0,
-        rewards_differ: bool = True,
     ) -> Tensor:
         """Update on a rollout that the policy which `acted` has reviewed too. Returns a loss."""
         settings, network, device = self.settings, self.network, rollout.obs.device
         ratios = (review.log_probs - acted.log_probs).clamp(max=0).exp()
         targets, advantages = (
             torch.from_numpy(array).to(device)
-            for array in self.targets_and_advantages(
-                rollout, review, rewards, ratios.cpu().numpy(), rewards_differ
-            )
+            for array in self.targets_and_advantages(rollout, review, rewards, ratios.cpu().numpy())
         )
         if settings.normalize_advantages:
             # Weighted by ρ, as the gradient is. If the weighted mean were left below zero, the

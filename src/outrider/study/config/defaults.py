@@ -146,6 +146,9 @@ def _ppo(task: Task, mode: str) -> dict[str, Any]:
     if sight(task) == "states":
         # Short rollouts, because the bonus of so small a space changes quickly.
         chosen |= {"num_envs": 8, "rollout": 32, "batch_size": 128, "sil_updates": 3, "lr": 1e-3}
+        if mode == "integrated":
+            # With ReLU, a lone policy often never finds a goal that ends a cost at every step.
+            chosen["activation"] = "tanh"
     else:
         chosen |= {"num_envs": 16, "rollout": 128, "batch_size": 512, "sil_updates": 4}
         # Values learned off-policy from partial views are less reliable.

@@ -91,6 +91,8 @@ def resolve(
     given, bonus_options = _sort_settings(learner, bonus, given)
     from_preset = presets.settings(preset, source, learner, bonus, task.limit)
     suggested = defaults.settings(source, task, learner, bonus, mode) | from_preset
+    if encoder is not None:
+        suggested["activation"] = "relu"  # tanh would saturate on features of unknown size
     values = {key: value for key, value in suggested.items() if key in model.model_fields} | given
     values |= {"env": source.name, "env_args": plain_arguments(source), "maze": source.maze}
     values |= {"learner": learner, "bonus": bonus, "mode": mode, "env_code": env_code}
