@@ -8,6 +8,7 @@ import outrider
 
 # Tests run side by side, and threads that wait for a busy core only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import pytest
 from helpers import assert_same_learning
 
+from outrider.study.config.catalogue import is_tabular
 from outrider.study.config.resolve import resolve
 
 OF_THE_BONUS = {"bonus", "beta", "bonus_options"}
@@ -24,16 +25,23 @@ OF_THE_BONUS = {"bonus", "beta", "bonus_options"}
 def test_the_learners_settings_do_not_depend_on_the_bonus(env, learner, mode):
     if "MiniGrid" in env:
         pytest.importorskip("minigrid")
-    tasks = {}
-    none, *others = (
+    tasks, bonuses = {}, ["novelty", "dance", None]
+    if mode == "integrated" or not is_tabular(learner):
+        bonuses.append("none")
+    first, *others = (
         resolve(env, learner, bonus, mode, tasks=tasks).settings.model_dump(exclude=OF_THE_BONUS)
-        for bonus in ("none", "novelty", "dance", None)
+        for bonus in bonuses
     )
-    assert others == [none] * 3
+    assert others == [first] * len(others)
 
 
-@pytest.mark.parametrize("mode", ["integrated", "decoupled"])
-@pytest.mark.parametrize("learner", ["dyna", "sweep", "dqn", "ppo"])
+@pytest.mark.parametrize(
+    ("learner", "mode"),
+    [
+        *((learner, "integrated") for learner in ("dyna", "sweep", "dqn", "ppo")),
+        *((learner, "decoupled") for learner in ("dqn", "ppo")),
+    ],
+)
 def test_a_weight_of_0_gives_the_run_with_no_bonus(train, no_report, learner, mode):
     bonus = "recency" if learner in ("dyna", "sweep") else "rnd"
     none = train("FrozenLake-v1", learner, "none", mode, steps=2000, out="none")

@@ -125,6 +125,8 @@ def test_softmax_acts_in_proportion_to_exp_q(train):
         gamma=0,
         beta=0,
         temperature=0.5,
+        epsilon=0,
+        epsilon_final=0,
         steps=50_000,
     )
     share = result.summary.cumulative_reward[0] / 50_000

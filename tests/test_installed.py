@@ -18,10 +18,10 @@ class Lever(gymnasium.Env):
     observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 
     def reset(self, seed=None, options=None):
-        return self.observation_space.low, {}
+        return self.observation_space.low.copy(), {}
 
     def step(self, action):
-        return self.observation_space.low, PAY, True, False, {}
+        return self.observation_space.low.copy(), PAY, True, False, {}
 
 class Constant(outrider.Bonus):
     def reward(self, batch):

@@ -85,7 +85,7 @@ def maker(name, arguments):
 def test_the_wrappers_take_the_tasks_own_limit(name, arguments, limit):
     make = maker(name, arguments)
     assert outrider.BonusWrapper(make(), Successor).bonus.context.horizon == limit
-    for envs in (SyncVectorEnv([make]), AsyncVectorEnv([make], context="fork")):
+    for envs in (SyncVectorEnv([make]), AsyncVectorEnv([make], context="forkserver")):
         assert outrider.VectorBonusWrapper(envs, Successor).bonus.context.horizon == limit
         envs.close()
 
@@ -93,7 +93,7 @@ def test_the_wrappers_take_the_tasks_own_limit(name, arguments, limit):
 @pytest.mark.parametrize(("name", "arguments", "limit"), LIMITED)
 def test_add_bonus_takes_the_tasks_own_limit(sb3, name, arguments, limit):
     vec_env, make = sb3.common.vec_env, maker(name, arguments)
-    for envs in (vec_env.DummyVecEnv([make]), vec_env.SubprocVecEnv([make], "fork")):
+    for envs in (vec_env.DummyVecEnv([make]), vec_env.SubprocVecEnv([make], "forkserver")):
         model = sb3.A2C("MlpPolicy", envs, device="cpu")
         assert outrider.add_bonus(model, Successor).context.horizon == limit
         envs.close()

@@ -27,11 +27,13 @@ class Side(enum.Enum):
 
 
 def paid(name, space, observations, **options):
-    """The raw bonuses of one episode that arrives at each of the observations in turn."""
+    """The raw bonuses of one episode that arrives at each of the observations in turn, as replay
+    would score them afterwards.
+    """
     bonus = outrider.make_bonus(name, space, spaces.Discrete(2), normalize=False, **options)
     steps = batch_observations(space, [batch_observations(space, [one]) for one in observations])
     zeros = np.zeros((len(observations), 1), int)
-    return bonus.process(steps, zeros, steps, zeros)[:, 0]
+    return bonus.score(bonus.ingest(steps, zeros, steps, zeros)[0]).numpy()
 
 
 def visits(space, observations):
@@ -90,18 +92,23 @@ def test_integers_that_an_unbounded_float64_box_loses_are_named():
         (1e9, 1, True),
     ],
 )
-def test_the_scale_of_numbers_changes_neither_counts_nor_inputs(origin, unit, bounded):
+def test_the_scale_of_numbers_changes_neither_cells_nor_inputs(origin, unit, bounded):
     clean = np.random.default_rng(0).uniform(0, 2, (60, 2))
 
     def box(origin, unit):
         ends = (origin, origin + 2 * unit) if bounded else (-LARGEST, LARGEST)
         return spaces.Box(*ends, (2,), np.float64 if origin else np.float32)
 
-    scaled = origin + unit * clean
-    np.testing.assert_array_equal(
-        paid("novelty", box(origin, unit), scaled, cells=25),
-        paid("novelty", box(0, 1), clean, cells=25),
-    )
+    def share_a_cell(space, points):
+        """On the final grid. The very first observations cannot show the scale."""
+        bonus = outrider.make_bonus("novelty", space, spaces.Discrete(2), cells=25)
+        zeros = np.zeros((len(points), 1), int)
+        keys = bonus.keys(bonus.ingest(points[:, None], zeros, points[:, None], zeros)[0].next_obs)
+        return keys == keys[:, None]
+
+    scaled, usual = origin + unit * clean, share_a_cell(box(0, 1), clean)
+    assert len(clean) < usual.sum() < usual.size / 4
+    np.testing.assert_array_equal(share_a_cell(box(origin, unit), scaled), usual)
     expected = 5 * np.arcsinh((clean - clean.mean(0)) / clean.std(0) / 5)
     np.testing.assert_allclose(policy_inputs(box(origin, unit), scaled), expected, atol=1e-3)
 

@@ -93,7 +93,7 @@ class EnvSource:
             if self.maze:
                 raise UsageError(f"{self.name}: {error}") from None
             raise
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             raise UsageError(f"Cannot make {self.name}: {describe_error(error)}") from error
         if not isinstance(env, gymnasium.Env):
             raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")

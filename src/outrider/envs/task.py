@@ -135,7 +135,7 @@ def _frame_stack(env: gymnasium.Env) -> int:
 def _why_only_one(source: EnvSource, first: gymnasium.Env) -> str | None:
     try:
         second = source.make()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = describe_error(error.__cause__ or error)
         return f"making a second copy while one is open fails with {cause}"
     if second.unwrapped is first.unwrapped:

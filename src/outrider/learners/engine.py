@@ -36,10 +36,12 @@ def train(job: Job, signals: NDArray) -> Results:
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(job.threads)
-        cleanup.enter_context(reusing_memory())
         cleanup.enter_context(global_generators(stream_seed(int(job.seeds[0]), Stream.ENVIRONMENT)))
         try:
-            return Run(job, cleanup).finish(signals)
+            run = Run(job, cleanup)
+            # A replay is made before this, so that its unused room takes no memory.
+            with reusing_memory():
+                return run.finish(signals)
         except FloatingPointError as error:
             raise RunError(str(error)) from None
 

@@ -9,6 +9,8 @@ from outrider.core.jit import entry
 from outrider.networks.parts import BYTE, EXACT, FLOAT, Part
 
 LARGEST = float(np.finfo(FLOAT).max)
+# One value this far outside its bounds would ruin the running statistics for good.
+ABSURD = 1e15
 
 
 @entry
@@ -30,6 +32,7 @@ class PartChecker:
         # Rounded as the values are, so that a value on a bound stays on it.
         self.low, self.high = bounds.clip(-LARGEST, LARGEST).astype(FLOAT)
         self.watches_bounds = bool((self.low > -LARGEST).any() or (self.high < LARGEST).any())
+        self.absurd = max(ABSURD, 2 * float(np.abs([self.low, self.high]).max()))
         self.fits_any_byte = bool((self.low <= 0).all() and (self.high >= 255).all())
         self.watches_rounding = part.space.dtype == np.float64 and not part.wide
 
@@ -42,6 +45,8 @@ class PartChecker:
             largest = float(np.abs(values).max())
             if not largest <= LARGEST:  # NaN fails this too
                 raise ValueError(f"{part.label(name)} contains NaN or infinity (beyond ±3e38).")
+            if largest > self.absurd:
+                raise ValueError(f"{part.label(name)} contains {largest:.3g}, far out of bounds.")
             if largest > EXACT and self.watches_rounding:
                 self._warn_of_rounding(values, name)
             values = values.astype(FLOAT, copy=False)

@@ -59,7 +59,9 @@ def check_names(
 
 def check_combination(learner: str, bonus: str, mode: str) -> None:
     """Refuse a combination that makes no sense, naming the nearest one that does."""
-    if bonus == "none" and mode == "decoupled-intrinsic":
+    # A deep explorer with no bonus still acts at random at times, and so can serve as a control.
+    may_decouple = mode == "decoupled" and not is_tabular(learner)
+    if bonus == "none" and mode != "integrated" and not may_decouple:
         raise UsageError(
             f"The mode {mode!r} needs a bonus for its explorer to follow. "
             "Choose one, or use the mode 'integrated'."

@@ -18,11 +18,11 @@ SCORES = (
     "final_return",
     "final_discounted_return",
     "final_train_return",
-    "success_rate",
     "coverage",
     "table_coverage",
     "state_coverage",
     "train_seconds",
+    "success_rate",
 )
 
 
