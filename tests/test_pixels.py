@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 from test_bonus_properties import raw
-from test_updates import learner_of
+from test_updates import learner_of, reviewed
 from torch.nn import functional
-from toy_envs import Toy
+from toy_envs import Counter, Toy
 
 import outrider
 from outrider.bonuses.parts.scale import Scale
@@ -134,3 +134,15 @@ def test_the_default_learns_from_a_small_sprite(train, no_report, learner):
     result = train(Sides, learner, steps=2048, final_episodes=32, **settings)
     assert result.summary.final_return[0] > 0.9
     assert outrider.evaluate(result.out, 16, env=Sides)["return"].mean() > 0.85
+
+
+@pytest.mark.parametrize(("last_reward", "target"), [(1, 0.5 * 7), (0, 0)])
+def test_an_episodic_bonus_runs_on_through_a_win_but_not_through_a_loss(last_reward, target):
+    settings = {"num_envs": 1, "rollout": 3, "intrinsic_episodic": True, "intrinsic_gamma": 0.5}
+    rewards = {"rewards": (0, 0, last_reward)}
+    ppo = learner_of(Counter, "ppo", "novelty", "integrated", rewards, **settings)
+    ppo.exploiter.value_centre.fill_(7)
+    rollout, review = reviewed(ppo)
+    given = {"extrinsic": rollout.reward, "intrinsic": np.zeros((3, 1))}
+    targets, _ = ppo.agents[0].targets_and_advantages(rollout, review, given, np.ones((3, 1)))
+    assert targets[-1, 0].tolist() == [last_reward, target]

@@ -65,7 +65,7 @@ def test_a_timeout_bootstraps_from_the_true_last_observation(truncates, settings
     ppo = learner_of(
         Counter,
         "ppo",
-        env_args={"truncates": truncates},
+        env_args={"truncates": truncates, "rewards": (0, 0, 0)},
         rollout=4,
         num_envs=2,
         gamma=0.9,

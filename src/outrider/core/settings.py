@@ -189,7 +189,7 @@ class PPOSettings(DeepSettings):
     intrinsic_gamma: Fraction = 0.99
     """Discount of the bonus."""
     intrinsic_episodic: bool = False
-    """Whether the bonus's return stops at the end of an episode."""
+    """Whether the bonus's return stops at the end of an episode that was not won."""
     timeout_is_terminal: bool = False
     """Whether a time limit ends the return, as in RND, instead of bootstrapping."""
     shared_trunk: bool = False

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from outrider.core.success import SUCCEEDED
 from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.advantages import vtrace
 from outrider.learners.collector import Rollout
@@ -115,17 +116,22 @@ class PPOAgent(Stateful):
     ) -> tuple[NDArray, NDArray]:
         """[T, N, streams] value targets, and the [T, N] weighted sum of the streams' advantages."""
         stops = rollout.done if self.settings.timeout_is_terminal else rollout.terminated
+        won = (rollout.outcomes == SUCCEEDED) | (rollout.terminated & (rewards["extrinsic"] > 0))
         targets, total = [], np.zeros(stops.shape, np.float32)
         for index, stream in enumerate(self.streams):
             # A stream that is not episodic runs on through resets, so that dying costs it nothing
-            # but the way back.
-            next_values = review.final_values if stream.episodic else review.following_values
+            # but the way back. The bonus always runs on through a win, or the agent would put off
+            # winning in order to collect more of it.
+            ends = rollout.done & stream.episodic & ~(won & (stream.name == "intrinsic"))
+            final, following = (
+                v[..., index].cpu().numpy() for v in (review.final_values, review.following_values)
+            )
             stream_targets, advantages = vtrace(
                 rewards[stream.name].astype(np.float32),
                 review.values[..., index].contiguous().cpu().numpy(),
-                next_values[..., index].contiguous().cpu().numpy(),
-                stream.gamma * ~(stops & stream.episodic),
-                ~(rollout.done & stream.episodic),
+                np.where(ends, final, following),
+                stream.gamma * ~(stops & ends),
+                ~ends,
                 ratios,
                 self.settings.gae_lambda,
             )
