@@ -28,7 +28,7 @@ class Centred(Dance):
         return bonuses - bonuses.mean()
 
 
-def task(env, label, steps, every, curve="termination_rate", value=0.9, **args):
+def task(env, label, steps, every, curve="success_rate", value=0.9, **args):
     thresholds = {"steps to solve": {"curve": curve, "value": value}}
     entry = {"env": env, "label": label, "args": args, "steps": steps, "thresholds": thresholds}
     return entry | {"set": {"eval_every": every}}
@@ -48,7 +48,7 @@ BLOCKED = task("MiniGrid-BlockedUnlockPickup-v0", "BlockedUnlockPickup", 700_000
 
 
 def remedies(**tuned):
-    """With the settings that the study 'defaults-tuning' chose for DANCE."""
+    """Each remedy alone, on a learner that has none of the default's own."""
     plain = {"sil": False, "barrier": 0, "exploiter_sil": False, "explore_first": False, **tuned}
     return [
         agent("DANCE", "dance", "integrated", **plain),
@@ -72,7 +72,7 @@ STUDY = {
     "seeds": 3,
     "seed": 200,
     "measure": "steps to solve",
-    "columns": ["termination_rate", "final_return"],
+    "columns": ["success_rate", "final_return"],
     "set": {"eval_episodes": 32},
     "experiments": [
         {
