@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
+from helpers import stored
 from test_bonus_properties import raw
 from test_updates import learner_of, reviewed
 from torch.nn import functional
@@ -146,3 +147,14 @@ def test_an_episodic_bonus_runs_on_through_a_win_but_not_through_a_loss(last_rew
     given = {"extrinsic": rollout.reward, "intrinsic": np.zeros((3, 1))}
     targets, _ = ppo.agents[0].targets_and_advantages(rollout, review, given, np.ones((3, 1)))
     assert targets[-1, 0].tolist() == [last_reward, target]
+
+
+def test_a_run_on_stacked_images_continues_from_its_checkpoint(train, no_report):
+    def make():
+        return FrameStackObservation(Strip(wall=6, prize=6), 3)
+
+    settings = {"num_envs": 2, "rollout": 8, "patience": 2, "eval_every": 40, "horizon": 8}
+    train(make, steps=40, **settings)
+    result = train(make, steps=120, **settings)
+    assert "resumed at step 40" in stored(result).notes[0]
+    assert result.summary.final_train_return[0] == result.summary.final_return[0] == 1
