@@ -19,6 +19,8 @@ from outrider.study.pools.cluster import ClusterPool
 # Read as Ray is imported: with this at 0, nodes take the loopback address.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# Outrider sets this too, but only before its own import of Ray.
+os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
 ray = pytest.importorskip("ray")
 pytestmark = pytest.mark.usefixtures("no_report")
 

@@ -52,6 +52,9 @@ class Cluster:
 
     def __init__(self, address: str):
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        # Under `uv run`, Ray would upload the working folder and start each worker with the same
+        # uv command. Where a node lacks that, Ray waits for ever.
+        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
         self.ray: Any = import_extra("ray", "ray")
         if "://" in address or address == "local":
             raise UsageError(
