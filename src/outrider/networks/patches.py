@@ -1,6 +1,6 @@
 """The lean first layer for large images: one small linear map, shared by all patches.
 
-With the dense layer after it, this takes about a ninth of the multiplications of DQN's
+With the dense layer after it, this takes about an eighth of the multiplications of DQN's
 convolutions, so a CPU can learn from frames about as fast as an emulator draws them.
 """
 
