@@ -17,8 +17,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 import outrider
 from outrider.core.minigrid import CELL_CODES
-from outrider.envs.gridworld import GridEnvs
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid.compiled import GridEnvs
 
 MAZE, DOOR_KEY = "outrider/EmptyMaze-v0", "MiniGrid-DoorKey-8x8-v0"
 COUNTS = np.array([4, *CELL_CODES * 49])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import outrider
-from outrider.envs import solver
+from outrider.envs.finite import solver
 from outrider.envs.make import EnvSource
 from outrider.envs.task import inspect_task
 from outrider.study.storage.store import Store

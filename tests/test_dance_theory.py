@@ -10,9 +10,9 @@ from helpers import stored
 from scipy.stats import spearmanr
 
 import outrider
-from outrider.envs import solver
-from outrider.envs.finite_env import FiniteEnv
-from outrider.envs.mdp import FiniteMDP
+from outrider.envs.finite import solver
+from outrider.envs.finite.env import FiniteEnv
+from outrider.envs.finite.mdp import FiniteMDP
 
 pytestmark = pytest.mark.usefixtures("no_report")
 GAMMA, LIMIT = 0.95, 12

@@ -6,9 +6,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import outrider
-from outrider.envs import TASKS, solver
+from outrider.envs import TASKS
+from outrider.envs.finite import solver
+from outrider.envs.finite.maze_file import read_maze
 from outrider.envs.make import EnvSource
-from outrider.envs.maze_file import read_maze
 from outrider.envs.task import inspect_task
 
 

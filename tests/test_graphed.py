@@ -11,8 +11,8 @@ import torch
 from test_bonus_contract import NAMES, make, rollout
 from test_updates import learner_of, reviewed
 
+from outrider.accel.graphed import Graphed
 from outrider.networks import kernels
-from outrider.networks.graphed import Graphed
 
 SHORT_PPO = {"learner": "ppo", "mode": "decoupled", "rollout": 16, "batch_size": 50}
 AGENTS = [
@@ -39,7 +39,7 @@ def test_learners_learn_what_they_do_eagerly(monkeypatch, env, settings, device)
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     replayed = weights_after_learning(env, settings, device)
-    monkeypatch.setattr("outrider.networks.graphed.MAX_RECORDINGS", 0)
+    monkeypatch.setattr("outrider.accel.graphed.MAX_RECORDINGS", 0)
     rtol, atol = (0, 0) if device == "cpu" else (1e-3, 1e-4)
     eager = weights_after_learning(env, settings, device)
     torch.testing.assert_close(replayed, eager, rtol=rtol, atol=atol)
@@ -53,7 +53,7 @@ def test_bonuses_score_as_they_do_eagerly(monkeypatch, name):
         return ppo.admit(reviewed(ppo)[0])[1]
 
     replayed = scores()
-    monkeypatch.setattr("outrider.networks.graphed.MAX_RECORDINGS", 0)
+    monkeypatch.setattr("outrider.accel.graphed.MAX_RECORDINGS", 0)
     np.testing.assert_array_equal(replayed, scores())
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import outrider
-from outrider.envs import gridworld
 from outrider.envs.backends import fastest_backend, make_envs
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import compiled
 
 pytest.importorskip("minigrid")
 
@@ -33,7 +33,7 @@ def play_both(source, steps):
 
 
 def test_every_task_that_it_accepts_plays_the_same():
-    accepted = [name for name in NAMES if gridworld.can_run(EnvSource(name))]
+    accepted = [name for name in NAMES if compiled.can_run(EnvSource(name))]
     assert len(accepted) > 50
     for name in accepted:
         play_both(EnvSource(name, {"max_steps": 40}), 90)

@@ -136,7 +136,7 @@ def test_evaluation_takes_a_longer_time_limit(train):
 
 
 def test_frames_may_be_floats(train, monkeypatch):
-    monkeypatch.setattr("outrider.envs.finite_env.FiniteEnv.render", lambda _: np.ones((4, 4, 3)))
+    monkeypatch.setattr("outrider.envs.finite.env.FiniteEnv.render", lambda _: np.ones((4, 4, 3)))
     outrider.evaluate(train("outrider/Maze-v0", steps=100).out, 1, "film.gif")
     assert (imageio.imread("film.gif") == 255).all()
 

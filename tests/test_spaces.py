@@ -11,8 +11,8 @@ import torch
 from gymnasium import spaces
 
 import outrider
-from outrider.envs.discrete import state_index
-from outrider.envs.views import batch_observations, without_unread
+from outrider.envs.finite.discrete import state_index
+from outrider.envs.minigrid.views import batch_observations, without_unread
 from outrider.networks.actions import ActionLayout
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout

@@ -4,10 +4,10 @@ import pytest
 from gymnasium import spaces
 from helpers import stored
 
-from outrider.envs import solver
-from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.finite import solver
+from outrider.envs.finite.env import FiniteEnv
+from outrider.envs.finite.mdp import FiniteMDP
 from outrider.envs.make import EnvSource
-from outrider.envs.mdp import FiniteMDP
 from outrider.envs.task import inspect_task
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -23,7 +23,7 @@ from outrider.core.evaluation import Episode, Evaluator, discounted_return, outc
 from outrider.core.failures import as_run_error
 from outrider.core.files import atomic
 from outrider.core.seeding import global_generators
-from outrider.envs.discrete import finite_core
+from outrider.envs.finite.discrete import finite_core
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.normalisers import Normalisers, find_normalisers
 from outrider.envs.player import Player

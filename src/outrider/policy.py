@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, import_object
 from outrider.core.settings import Settings
-from outrider.envs.discrete import state_index
+from outrider.envs.finite.discrete import state_index
 from outrider.envs.normalisers import PREFIX, wrapper_names, write_statistics
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.storage.store import Store, StoredRun

@@ -17,13 +17,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.accel.graphed import Graphed
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.scale import Scale
 from outrider.bonuses.transitions import Arrivals, Batch, checked_column, device_of, number_steps
 from outrider.core.checks import Checked
 from outrider.networks.actions import ActionLayout
 from outrider.networks.encoder import Encoder
-from outrider.networks.graphed import Graphed
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam

@@ -20,7 +20,7 @@ def register_envs() -> None:
     for env_id, (builder, limit, _) in TASKS.items():
         gymnasium.register(
             env_id,
-            entry_point="outrider.envs.finite_env:build",
+            entry_point="outrider.envs.finite.env:build",
             max_episode_steps=limit,
             kwargs={"builder": builder},
         )

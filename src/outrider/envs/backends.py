@@ -1,13 +1,14 @@
 """The choice among the back ends."""
 
 from outrider.core.errors import UsageError
-from outrider.envs import atari, gridworld
+from outrider.envs.atari import game as atari
 from outrider.envs.gymnasium_envs import InLineEnvs
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import compiled
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers
 from outrider.envs.pools import AleEnvs, EnvPoolEnvs, envpool_has
 from outrider.envs.processes import ProcessEnvs
-from outrider.envs.vector import Envs
+from outrider.envs.vector import VectorEnv
 
 # The back ends that step in the caller's thread.
 IN_LINE = ("gymnasium", "grid")
@@ -21,7 +22,7 @@ def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
     """Never EnvPool. Its MiniGrid tasks are rewrites, not all of them faithful, and it begins
     every Atari episode one frame later than the protocol does.
     """
-    if gridworld.can_run(source):
+    if compiled.can_run(source):
         return "grid"
     fits = source.game and source.game.fits_a_pool
     return "ale" if fits and not must_count_rooms else "gymnasium"
@@ -35,7 +36,7 @@ def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
     atari_fits = source.game and source.game.fits_a_pool
     if (
         (backend == "ale" and not atari_fits)
-        or (backend == "grid" and not gridworld.can_run(source))
+        or (backend == "grid" and not compiled.can_run(source))
         or (backend == "envpool" and not envpool_has(source))
         # Coverage, and the clock of a world that changes, need the environments at hand.
         or (backend == "processes" and counted)
@@ -53,9 +54,9 @@ def make_envs(
     threads: int,
     counted: bool = False,
     normalisers: Normalisers = NO_NORMALISERS,
-) -> Envs:
+) -> VectorEnv:
     if backend == "grid":
-        return gridworld.GridEnvs(source, num_envs)
+        return compiled.GridEnvs(source, num_envs)
     if backend == "envpool":
         return EnvPoolEnvs(source, num_envs, threads)
     if backend == "ale" and source.game:

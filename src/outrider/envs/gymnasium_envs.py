@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from outrider.core.errors import RunError
 from outrider.core.success import UNTOLD
-from outrider.envs.discrete import MoveRecorder, finite_core
-from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.finite.discrete import MoveRecorder, finite_core
+from outrider.envs.finite.env import FiniteEnv
 from outrider.envs.limits import layers
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid.views import batch_observations, without_unread
 from outrider.envs.normalisers import Normalisers, read_statistics, write_statistics
 from outrider.envs.player import Player
 from outrider.envs.task import is_unaltered
-from outrider.envs.vector import Envs, Step
-from outrider.envs.views import batch_observations, without_unread
+from outrider.envs.vector import Step, VectorEnv
 
 
-class InLineEnvs(Envs):
+class InLineEnvs(VectorEnv):
     """Stepped in turn. `SyncVectorEnv` does the same, but takes longer than a small environment."""
 
     def __init__(

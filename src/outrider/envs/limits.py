@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium import wrappers
 
 from outrider.core.minigrid import is_minigrid
-from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.finite.env import FiniteEnv
 
 
 def layers(env: gymnasium.Env) -> list[gymnasium.Env]:

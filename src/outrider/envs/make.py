@@ -17,9 +17,9 @@ from outrider.core import minigrid
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, import_extra, import_object, unknown
 from outrider.core.failures import describe_error
-from outrider.envs.atari import Game, make_atari
-from outrider.envs.maze_file import read_maze
-from outrider.envs.views import declare_symbols
+from outrider.envs.atari.game import Game, make_atari
+from outrider.envs.finite.maze_file import read_maze
+from outrider.envs.minigrid.views import declare_symbols
 
 EnvFactory = Callable[..., gymnasium.Env]
 EnvLike = str | os.PathLike | EnvFactory

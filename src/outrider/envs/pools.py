@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.errors import import_extra
-from outrider.envs import atari
+from outrider.envs.atari import game as atari
 from outrider.envs.make import EnvSource
-from outrider.envs.vector import Envs, Step, select
+from outrider.envs.vector import Step, VectorEnv, select
 
 
-class AleEnvs(Envs):
+class AleEnvs(VectorEnv):
     """`ale_py.AtariVectorEnv`. It cannot read RAM, so it reports no rooms."""
 
     def __init__(self, game: atari.Game, num_envs: int, threads: int):
@@ -63,7 +63,7 @@ class AleEnvs(Envs):
         self.envs.close()
 
 
-class EnvPoolEnvs(Envs):
+class EnvPoolEnvs(VectorEnv):
     def __init__(self, source: EnvSource, num_envs: int, threads: int):
         self.envpool, self.num_envs = import_extra("envpool", "envpool"), num_envs
         self.task, self.room_byte = source.name, None

@@ -21,13 +21,13 @@ from outrider.core.workers import become_worker
 from outrider.envs.gymnasium_envs import InLineEnvs
 from outrider.envs.make import EnvSource
 from outrider.envs.normalisers import Normalisers
-from outrider.envs.vector import Envs, Step, concatenate
+from outrider.envs.vector import Step, VectorEnv, concatenate
 
 # An environment that has not closed by then is taken to hang.
 CLOSING_SECONDS = 5
 
 
-class ProcessEnvs(Envs):
+class ProcessEnvs(VectorEnv):
     """Each process runs `InLineEnvs` of one, so that the two back ends cannot differ."""
 
     def __init__(self, source: EnvSource, num_envs: int, normalisers: Normalisers):

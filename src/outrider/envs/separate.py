@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.envs.vector import Envs, Step, concatenate
+from outrider.envs.vector import Step, VectorEnv, concatenate
 
 
-class SeparateEnvs(Envs):
+class SeparateEnvs(VectorEnv):
     """For evaluating in Atari games. A pool steps all of its emulators or none, and one episode
     can last twenty times as long as the others.
     """
 
-    def __init__(self, members: list[Envs]):
+    def __init__(self, members: list[VectorEnv]):
         self.members, self.num_envs = members, len(members)
 
     def reset(self, seed: int) -> Any:

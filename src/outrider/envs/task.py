@@ -15,13 +15,13 @@ from outrider.core.failures import describe_error
 from outrider.core.minigrid import is_minigrid
 from outrider.core.seeding import global_generators
 from outrider.core.tally import Census
-from outrider.envs.discrete import count_states, finite_core
-from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.finite.discrete import count_states, finite_core
+from outrider.envs.finite.env import FiniteEnv
+from outrider.envs.finite.mdp import FiniteMDP, Picture
+from outrider.envs.finite.toy_text import toy_text_mdp
 from outrider.envs.limits import layers, time_limit
 from outrider.envs.make import EnvSource
-from outrider.envs.mdp import FiniteMDP, Picture
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
-from outrider.envs.toy_text import toy_text_mdp
 
 # Wrappers that are known to change no observation, action or reward.
 TRANSPARENT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)

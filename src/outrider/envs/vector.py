@@ -26,7 +26,7 @@ class Step(NamedTuple):
     """What a wrapper that normalises rewards made of `reward`, if there is one."""
 
 
-class Envs:
+class VectorEnv:
     """`send` may return before the environments have stepped; `recv` waits for them."""
 
     num_envs: int

@@ -12,7 +12,7 @@ from outrider.core.job import Job
 from outrider.core.seeding import Stream, stream_seed
 from outrider.envs.backends import IN_LINE, make_envs
 from outrider.envs.separate import SeparateEnvs
-from outrider.envs.vector import Envs
+from outrider.envs.vector import VectorEnv
 from outrider.learners import dqn, ppo
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
@@ -73,7 +73,7 @@ def group_sizes(settings: Any, device: torch.device) -> list[int]:
     return [half, settings.num_envs - half] if overlaps and half else [settings.num_envs]
 
 
-def evaluation_envs(job: Job, episodes: int) -> Envs:
+def evaluation_envs(job: Job, episodes: int) -> VectorEnv:
     settings: Any = job.settings
     most = settings.num_envs if settings.backend == "processes" else MAX_EVALUATION_ENVS
     if settings.backend == "ale":
@@ -81,7 +81,7 @@ def evaluation_envs(job: Job, episodes: int) -> Envs:
     return _envs(job, min(episodes, most))
 
 
-def _envs(job: Job, count: int, counted: bool = False) -> Envs:
+def _envs(job: Job, count: int, counted: bool = False) -> VectorEnv:
     backend = job.settings.backend  # type: ignore[attr-defined]
     return make_envs(backend, job.source, count, job.env_threads, counted, job.task.normalisers)
 

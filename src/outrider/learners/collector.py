@@ -12,7 +12,7 @@ from torch import Tensor
 from outrider.core import success
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
-from outrider.envs.vector import Envs, Step
+from outrider.envs.vector import Step, VectorEnv
 from outrider.learners.patience import Patience
 from outrider.learners.rooms import Rooms
 from outrider.networks.actions import ActionLayout
@@ -49,7 +49,7 @@ class Collector(Stateful):
 
     def __init__(
         self,
-        groups: list[Envs],
+        groups: list[VectorEnv],
         observations: ObservationLayout,
         actions: ActionLayout,
         length: int,
@@ -161,11 +161,11 @@ class Collector(Stateful):
             self.episode_rewards, reward, self.terminated[rows], done, flags
         )
 
-    def _act(self, actor: Actor, t: int, group: Envs, span: slice) -> None:
+    def _act(self, actor: Actor, t: int, group: VectorEnv, span: slice) -> None:
         self.action[t, span] = rows = actor(t, span, self.obs[t, span])
         group.send(self.actions.to_env(rows))
 
-    def _store(self, t: int, group: Envs, span: slice) -> None:
+    def _store(self, t: int, group: VectorEnv, span: slice) -> None:
         step = group.recv()
         if not math.isfinite(sum(step.reward.tolist())):
             raise RunError(f"The environment's reward is NaN or infinite at step {self.steps:,}.")
@@ -190,7 +190,7 @@ class Collector(Stateful):
                 (t, ended, self._pack(step.final_obs, self.observations.blank(len(ended))))
             )
 
-    def _cut_short(self, t: int, group: Envs, span: slice, step: Step) -> NDArray:
+    def _cut_short(self, t: int, group: VectorEnv, span: slice, step: Step) -> NDArray:
         """Truncate the episodes that have run out of patience, and say which those are."""
         assert self.patience
         rows = self.obs[t + 1, span]

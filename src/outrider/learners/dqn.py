@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from outrider.accel.graphed import Graphed
 from outrider.bonuses.base import Bonus
 from outrider.bonuses.transitions import Batch
 from outrider.core.settings import DQNSettings
@@ -17,7 +18,6 @@ from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.replay import Replay
 from outrider.networks.encoder import MLP
-from outrider.networks.graphed import Graphed
 from outrider.networks.kernels import ACTIVATIONS
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Modules, seeded

@@ -6,13 +6,18 @@ from numpy.typing import NDArray
 
 from outrider.core.evaluation import Episode
 from outrider.core.success import UNTOLD
-from outrider.envs.vector import Envs
+from outrider.envs.vector import VectorEnv
 from outrider.learners.learner import Blueprint, Network
 
 
 @torch.inference_mode()
 def play(
-    network: Network, blueprint: Blueprint, envs: Envs, episodes: int, limit: int, seed: list[int]
+    network: Network,
+    blueprint: Blueprint,
+    envs: VectorEnv,
+    episodes: int,
+    limit: int,
+    seed: list[int],
 ) -> list[Episode]:
     """Each is given up after `limit` steps."""
     rng, played = np.random.default_rng(seed), list[Episode]()
@@ -22,7 +27,7 @@ def play(
 
 
 def _one_episode_each(
-    network: Network, blueprint: Blueprint, envs: Envs, limit: int, rng: np.random.Generator
+    network: Network, blueprint: Blueprint, envs: VectorEnv, limit: int, rng: np.random.Generator
 ) -> list[Episode]:
     # Taking whichever episodes finish first would favour the short ones.
     count = envs.num_envs

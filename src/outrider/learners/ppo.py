@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.accel.graphed import Graphed
 from outrider.bonuses.base import Bonus
 from outrider.core.settings import PPOSettings
 from outrider.core.success import COSTLY, ENDED, PAID, SUCCEEDED, UNFINISHED
@@ -15,7 +16,6 @@ from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.ppo_agent import PPOAgent, Review, RewardStream
-from outrider.networks.graphed import Graphed
 from outrider.networks.state import Modules, seeded
 
 # The shares of recent episodes that must succeed.

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from outrider.accel.graphed import Graphed
 from outrider.core.success import SUCCEEDED
 from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.advantages import vtrace
 from outrider.learners.collector import Rollout
 from outrider.learners.learner import Blueprint
 from outrider.learners.self_imitation import SelfImitation
-from outrider.networks.graphed import Graphed
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful
 

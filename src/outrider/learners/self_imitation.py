@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.accel.graphed import Graphed
 from outrider.core.success import ENDED, SUCCEEDED, UNFINISHED
 from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.collector import Rollout
 from outrider.learners.learner import Blueprint
-from outrider.networks.graphed import Graphed
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful
 

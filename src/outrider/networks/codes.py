@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from outrider.accel.tape import outside_pytorch
 from outrider.core.jit import entry
-from outrider.networks.tape import outside_pytorch
 
 
 @functools.lru_cache(maxsize=16)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.networks.tape import outside_pytorch
+from outrider.accel.tape import outside_pytorch
 
 _CPU = torch.cpu.get_capabilities()
 MKL_IGNORES_AVX512 = _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from outrider.accel.tape import outside_pytorch
 from outrider.core.jit import entry
-from outrider.networks.tape import outside_pytorch
 
 BETA1, BETA2 = 0.9, 0.999
 # On a CPU, PyTorch's kernels repay the cost of calling them only on larger layers than this.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.envs.mdp import Picture
+from outrider.envs.finite.mdp import Picture
 from outrider.report.content import Series
 
 # A larger grid is shown in blocks, each as its highest cell.

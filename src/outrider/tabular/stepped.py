@@ -16,7 +16,7 @@ from outrider.core.evaluation import Episode, Evaluator
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Schedule
 from outrider.core.seeding import Stream, global_generators, stream_keys, stream_seed
-from outrider.envs.discrete import finite_core, state_index
+from outrider.envs.finite.discrete import finite_core, state_index
 from outrider.envs.normalisers import Normalisers, read_statistics, write_statistics
 from outrider.envs.player import Player
 from outrider.tabular.kernel import Kernels

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from outrider.core import success
 from outrider.core.jit import entry, inlined, outlined
 from outrider.core.tally import Evaluated
-from outrider.envs.mdp import FiniteMDP
+from outrider.envs.finite.mdp import FiniteMDP
 from outrider.tabular import rng
 
 OUTCOME = np.dtype([("cumulative", "f8"), ("reward", "f8"), ("successor", "u4"), ("ends", "u4")])

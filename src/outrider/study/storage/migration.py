@@ -15,11 +15,11 @@ from gymnasium import Space, spaces, wrappers
 
 from outrider.core.minigrid import is_minigrid
 from outrider.core.settings import bonus_terms, settable
-from outrider.envs import gridworld
 from outrider.envs.backends import has_rooms
-from outrider.envs.discrete import finite_core
+from outrider.envs.finite.discrete import finite_core
 from outrider.envs.limits import layers
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import compiled
 from outrider.envs.task import Task
 from outrider.study.config import presets
 from outrider.study.config.resolve import Asked, Config
@@ -197,7 +197,7 @@ def _backends(run: StoredRun, source: EnvSource, release: int) -> set[str]:
         return {"ale", "envpool"} | ({"gymnasium"} if run.flat["count_rooms"] else set())
     if release == 1:
         return {"gymnasium", "envpool"}
-    return {"grid"} if gridworld.can_run(source) else {"grid", "gymnasium"}
+    return {"grid"} if compiled.can_run(source) else {"grid", "gymnasium"}
 
 
 def _dqn(run: StoredRun, task: Task, seen: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from outrider.core.files import atomic, write_text
 from outrider.core.job import CHECKPOINT
 from outrider.core.results import Results
 from outrider.core.settings import LEARNERS, Settings
-from outrider.envs.mdp import Picture
+from outrider.envs.finite.mdp import Picture
 from outrider.study.config.resolve import Asked, Config
 from outrider.study.storage import shards, stored_spaces
 from outrider.study.storage.shards import misplaced

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from outrider.envs.finite_env import FiniteEnv
+from outrider.envs.finite.env import FiniteEnv
 
 
 def count_states(space: gymnasium.Space) -> int | None:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.envs.mdp import FiniteMDP
+from outrider.envs.finite.mdp import FiniteMDP
 
 
 def backup(mdp: FiniteMDP, values: NDArray, gamma: float, phase: int = 0) -> NDArray:

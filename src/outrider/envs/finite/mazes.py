@@ -6,8 +6,8 @@ import numpy as np
 
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
-from outrider.envs.maze_file import parse_maze
-from outrider.envs.mdp import FiniteMDP, Picture
+from outrider.envs.finite.maze_file import parse_maze
+from outrider.envs.finite.mdp import FiniteMDP, Picture
 
 # Up, down, left, right.
 DIRECTIONS = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])

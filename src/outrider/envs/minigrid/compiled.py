@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from outrider.core.jit import entry, inlined
 from outrider.envs.make import EnvSource
-from outrider.envs.vector import Envs, Step, select
+from outrider.envs.vector import Step, VectorEnv, select
 
 # The classes whose `step` is reproduced here, and the attribute that holds each one's prize: an
 # object to pick up or a door to open.
@@ -139,7 +139,7 @@ def can_run(source: EnvSource) -> bool:
         return own and not wrapped and _rules(world) in PRIZES
 
 
-class GridEnvs(Envs):
+class GridEnvs(VectorEnv):
     def __init__(self, source: EnvSource, num_envs: int):
         self.num_envs = num_envs
         self.worlds: list[Any] = [source.make().unwrapped for _ in range(num_envs)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from outrider.networks.tape import Tape
+from outrider.accel.tape import Tape
 
 WARMUP_CALLS = 3
 # Each recording keeps its memory, so further shapes run eagerly.

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
 from outrider.core.errors import UsageError
-from outrider.envs.mdp import FiniteMDP
+from outrider.envs.finite.mdp import FiniteMDP
 
 
 def toy_text_mdp(env: Any) -> FiniteMDP | None:

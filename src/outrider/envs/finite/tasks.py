@@ -4,7 +4,7 @@ import numpy as np
 
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
-from outrider.envs.mdp import FiniteMDP, Picture
+from outrider.envs.finite.mdp import FiniteMDP, Picture
 
 
 def deep_sea(

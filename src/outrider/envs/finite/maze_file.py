@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from outrider.core.errors import UsageError
-from outrider.envs.mdp import MAX_STATES
+from outrider.envs.finite.mdp import MAX_STATES
 
 MAX_BYTES = 8_000_000
 

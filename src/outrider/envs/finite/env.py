@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, unknown
 from outrider.envs import TASKS
-from outrider.envs.mdp import FiniteMDP
+from outrider.envs.finite.mdp import FiniteMDP
 
 OBSERVATIONS = ("index", "onehot", "xy")
 SYMBOLS = np.array(list(".#GA"))
@@ -129,7 +129,7 @@ def build(
     """The entry point of every registered task."""
     if builder not in (known for known, _, _ in TASKS.values()):
         raise UsageError("The argument 'builder' is Outrider's own.")  # it names code to run
-    build_mdp = pkgutil.resolve_name(f"outrider.envs.{builder}")
+    build_mdp = pkgutil.resolve_name(f"outrider.envs.finite.{builder}")
     accepted = [*inspect.signature(build_mdp).parameters, "obs", "action_seed", "max_episode_steps"]
     for name in arguments:
         if name not in accepted:

@@ -1,0 +1,1 @@
+"""Small tasks, each a finite MDP in arrays."""
