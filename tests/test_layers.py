@@ -3,12 +3,13 @@ from pathlib import Path
 
 import outrider
 
-DEEP = {"core", "envs", "networks"}
+DEEP = {"core", "envs", "accel", "networks"}
 MAY_IMPORT = {
     "core": set(),
     "envs": {"core"},
     "tabular": {"core", "envs"},
-    "networks": {"core"},
+    "accel": {"core"},
+    "networks": {"core", "accel"},
     "bonuses": DEEP,
     "integrations": DEEP | {"bonuses"},
     "learners": DEEP | {"bonuses"},
