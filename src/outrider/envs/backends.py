@@ -1,17 +1,47 @@
-"""The choice among the back ends."""
+"""The table of back ends. A new one is a `VectorEnv` in a file of its own, and a line here."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 from outrider.core.errors import UsageError
+from outrider.envs import pools
 from outrider.envs.atari import game as atari
 from outrider.envs.gymnasium_envs import InLineEnvs
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import compiled
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers
-from outrider.envs.pools import AleEnvs, EnvPoolEnvs, envpool_has
 from outrider.envs.processes import ProcessEnvs
-from outrider.envs.vector import VectorEnv
+from outrider.envs.separate import SeparateEnvs
+from outrider.envs.vector import VectorEnv, VectorSpec
 
-# The back ends that step in the caller's thread.
-IN_LINE = ("gymnasium", "grid")
+MAX_EVALUATION_ENVS = 32
+
+
+class Backend(NamedTuple):
+    make: Callable[[VectorSpec], VectorEnv]
+    can_run: Callable[[EnvSource], bool] = lambda source: True
+    in_background: bool = False
+    """Whether its environments step while the caller does something else."""
+    counts: bool = True
+    """Whether it can run a task whose states are counted, which needs `moves` and `set_clock`."""
+    has_rooms: bool = True
+    """Whether it can report the room that the player is in, in a game that has rooms."""
+    evaluates_apart: bool = False
+    """Whether steps are so dear that evaluation should leave finished environments standing."""
+    dear_copies: bool = False
+    """Whether environments are so dear that evaluation should have no more than training has."""
+
+
+# The default is the first that can run the task, so those after "gymnasium" must be asked for.
+BACKENDS = {
+    "grid": Backend(lambda spec: compiled.GridEnvs(spec.source, spec.num_envs), compiled.can_run),
+    "ale": Backend(
+        pools.AleEnvs, pools.ale_has, in_background=True, has_rooms=False, evaluates_apart=True
+    ),
+    "gymnasium": Backend(InLineEnvs),
+    "processes": Backend(ProcessEnvs, in_background=True, counts=False, dear_copies=True),
+    "envpool": Backend(pools.EnvPoolEnvs, pools.envpool_has, in_background=True),
+}
 
 
 def has_rooms(source: EnvSource) -> bool:
@@ -19,13 +49,11 @@ def has_rooms(source: EnvSource) -> bool:
 
 
 def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
-    """Never EnvPool. Its MiniGrid tasks are rewrites, not all of them faithful, and it begins
-    every Atari episode one frame later than the protocol does.
-    """
-    if compiled.can_run(source):
-        return "grid"
-    fits = source.game and source.game.fits_a_pool
-    return "ale" if fits and not must_count_rooms else "gymnasium"
+    return next(
+        name
+        for name, backend in BACKENDS.items()
+        if backend.can_run(source) and (backend.has_rooms or not must_count_rooms)
+    )
 
 
 def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
@@ -33,34 +61,45 @@ def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
         raise UsageError(
             "EnvPool's MultiRoom walls off the goal in most layouts. Use backend=grid."
         )
-    atari_fits = source.game and source.game.fits_a_pool
-    if (
-        (backend == "ale" and not atari_fits)
-        or (backend == "grid" and not compiled.can_run(source))
-        or (backend == "envpool" and not envpool_has(source))
-        # Coverage, and the clock of a world that changes, need the environments at hand.
-        or (backend == "processes" and counted)
-    ):
+    if not BACKENDS[backend].can_run(source) or (counted and not BACKENDS[backend].counts):
         raise UsageError(
             f"The back end {backend!r} cannot run {source.name} with these arguments. "
             "Use backend=gymnasium."
         )
 
 
+def steps_in_background(backend: str) -> bool:
+    """Whether the caller can do other work between `send` and `recv`."""
+    return BACKENDS[backend].in_background
+
+
 def make_envs(
     backend: str,
     source: EnvSource,
-    num_envs: int,
+    count: int,
     threads: int,
     counted: bool = False,
     normalisers: Normalisers = NO_NORMALISERS,
 ) -> VectorEnv:
-    if backend == "grid":
-        return compiled.GridEnvs(source, num_envs)
-    if backend == "envpool":
-        return EnvPoolEnvs(source, num_envs, threads)
-    if backend == "ale" and source.game:
-        return AleEnvs(source.game, num_envs, threads)
-    if backend == "processes":
-        return ProcessEnvs(source, num_envs, normalisers)
-    return InLineEnvs(source, num_envs, normalisers, counted)
+    return BACKENDS[backend].make(VectorSpec(source, count, threads, counted, normalisers))
+
+
+def make_evaluation_envs(
+    backend: str,
+    source: EnvSource,
+    episodes: int,
+    num_envs: int,
+    threads: int,
+    normalisers: Normalisers = NO_NORMALISERS,
+) -> VectorEnv:
+    """Environments for playing `episodes`, in a run that trains in `num_envs` of them.
+
+    There may be fewer than `episodes`. Each plays one episode after each `reset`, and what it
+    reports after the end of that episode is to be ignored.
+    """
+    chosen = BACKENDS[backend]
+    count = min(episodes, num_envs if chosen.dear_copies else MAX_EVALUATION_ENVS)
+    spec = VectorSpec(source, count, threads, normalisers=normalisers)
+    if chosen.evaluates_apart:
+        return SeparateEnvs([chosen.make(spec._replace(num_envs=1)) for _ in range(count)])
+    return chosen.make(spec)

@@ -13,21 +13,18 @@ from outrider.core.success import UNTOLD
 from outrider.envs.finite.discrete import MoveRecorder, finite_core
 from outrider.envs.finite.env import FiniteEnv
 from outrider.envs.limits import layers
-from outrider.envs.make import EnvSource
 from outrider.envs.minigrid.views import batch_observations, without_unread
-from outrider.envs.normalisers import Normalisers, read_statistics, write_statistics
+from outrider.envs.normalisers import read_statistics, write_statistics
 from outrider.envs.player import Player
 from outrider.envs.task import is_unaltered
-from outrider.envs.vector import Step, VectorEnv
+from outrider.envs.vector import Step, VectorEnv, VectorSpec
 
 
 class InLineEnvs(VectorEnv):
     """Stepped in turn. `SyncVectorEnv` does the same, but takes longer than a small environment."""
 
-    def __init__(
-        self, source: EnvSource, num_envs: int, normalisers: Normalisers, counted: bool = False
-    ):
-        """`counted` environments report their `moves`."""
+    def __init__(self, spec: VectorSpec):
+        source, num_envs, _, counted, normalisers = spec
         self.num_envs, self.normalisers = num_envs, normalisers
         with ExitStack() as opened:  # so that a failure closes those that were made
             made = [opened.enter_context(source.make(checked=i == 0)) for i in range(num_envs)]

@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 from outrider.core.errors import import_extra
 from outrider.envs.atari import game as atari
 from outrider.envs.make import EnvSource
-from outrider.envs.vector import Step, VectorEnv, select
+from outrider.envs.vector import Step, VectorEnv, VectorSpec, select
 
 
 class AleEnvs(VectorEnv):
     """`ale_py.AtariVectorEnv`. It cannot read RAM, so it reports no rooms."""
 
-    def __init__(self, game: atari.Game, num_envs: int, threads: int):
+    def __init__(self, spec: VectorSpec):
         import ale_py
 
+        game, num_envs, threads = spec.source.game, spec.num_envs, spec.threads
+        assert game
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self.num_envs, self.limit, self.elapsed = num_envs, game.limit, np.zeros(num_envs, int)
         self.envs = ale_py.AtariVectorEnv(
@@ -64,7 +66,8 @@ class AleEnvs(VectorEnv):
 
 
 class EnvPoolEnvs(VectorEnv):
-    def __init__(self, source: EnvSource, num_envs: int, threads: int):
+    def __init__(self, spec: VectorSpec):
+        source, num_envs, threads = spec[:3]
         self.envpool, self.num_envs = import_extra("envpool", "envpool"), num_envs
         self.task, self.room_byte = source.name, None
         self.config: dict[str, Any] = {"num_envs": num_envs, "num_threads": min(threads, num_envs)}
@@ -122,6 +125,10 @@ class EnvPoolEnvs(VectorEnv):
 
 def _envpool_name(game: atari.Game) -> str:
     return game.name.title().replace("_", "") + "-v5"
+
+
+def ale_has(source: EnvSource) -> bool:
+    return bool(source.game and source.game.fits_a_pool)
 
 
 def envpool_has(source: EnvSource) -> bool:

@@ -19,9 +19,7 @@ from outrider.core.seeding import seed_global_generators
 from outrider.core.success import UNTOLD
 from outrider.core.workers import become_worker
 from outrider.envs.gymnasium_envs import InLineEnvs
-from outrider.envs.make import EnvSource
-from outrider.envs.normalisers import Normalisers
-from outrider.envs.vector import Step, VectorEnv, concatenate
+from outrider.envs.vector import Step, VectorEnv, VectorSpec, concatenate
 
 # An environment that has not closed by then is taken to hang.
 CLOSING_SECONDS = 5
@@ -30,15 +28,15 @@ CLOSING_SECONDS = 5
 class ProcessEnvs(VectorEnv):
     """Each process runs `InLineEnvs` of one, so that the two back ends cannot differ."""
 
-    def __init__(self, source: EnvSource, num_envs: int, normalisers: Normalisers):
+    def __init__(self, spec: VectorSpec):
         from loky.backend import get_context
 
         # Loky spawns without importing the user's script again, so that needs no main guard.
-        context, recipe = get_context("loky"), cloudpickle.dumps((source, 1, normalisers))
-        self.num_envs, self.name = num_envs, source.name
+        context, recipe = get_context("loky"), cloudpickle.dumps(spec._replace(num_envs=1))
+        self.num_envs, self.name = spec.num_envs, spec.source.name
         self.pipes: list[Connection] = []
         self.processes = []
-        for _ in range(num_envs):
+        for _ in range(spec.num_envs):
             ours, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, recipe, os.getpid()))
             process.start()
@@ -122,7 +120,7 @@ def _serve(pipe: Connection, recipe: bytes, parent: int) -> None:
                 if method == "reset":
                     seed_global_generators(*arguments)
                 if envs is None:
-                    envs = cleanup.enter_context(closing(InLineEnvs(*cloudpickle.loads(recipe))))
+                    envs = cleanup.enter_context(closing(InLineEnvs(cloudpickle.loads(recipe))))
                 answer = _call(envs, method, arguments)
             except BaseException as error:
                 answer = RunError(describe_error(error))

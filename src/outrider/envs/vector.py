@@ -1,71 +1,105 @@
-"""What every back end is: many environments, with one convention for episode ends."""
+"""The interface of every back end: many environments, with one convention for episode ends.
 
+Every step is a real transition. When an episode ends, its environment is reset within the same
+step, and the step reports both the old episode's last observation and the new one's first.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.envs.make import EnvSource
+from outrider.envs.normalisers import NO_NORMALISERS, Normalisers
+
+# An array with a row for each environment, or a dictionary or tuple of such batches.
+type Observations = Any
+
+
+class VectorSpec(NamedTuple):
+    """What a back end is asked to make."""
+
+    source: EnvSource
+    num_envs: int
+    threads: int = 1
+    counted: bool = False
+    """Whether the environments must report their `moves`."""
+    normalisers: Normalisers = NO_NORMALISERS
+
 
 class Step(NamedTuple):
-    """One real step of every environment."""
+    """One step of every environment. Its arrays are valid until the next call to the back end."""
 
-    obs: Any
-    """What to act on next: a new episode's first observation where one has just ended."""
+    obs: Observations
+    """What to act on next. Where an episode has just ended, this is the next one's first."""
     reward: NDArray
-    """The task's own."""
-    terminated: NDArray
-    done: NDArray
-    final_obs: Any
-    """The true last observations of the episodes that ended, in order; None if none did."""
+    """The task's own reward, before any clipping or rescaling."""
+    terminated: NDArray[np.bool_]
+    """Whether the episode reached a terminal state, which has no future value."""
+    done: NDArray[np.bool_]
+    """Whether the episode ended at all, by termination or at its time limit."""
+    final_obs: Observations | None
+    """The last observations of the episodes that ended, in order, or None if none did."""
     info: Callable[[str], Any] = lambda key: None
-    """Every environment's value for a key of its info. If any lacks it, this is or has a None."""
-    flags: NDArray | None = None
-    """What each episode has said of its success, as in `core.success`; None if none has."""
+    """Looks a key up in every environment's info. If any lacks it, the result is or has a None."""
+    flags: NDArray[np.int8] | None = None
+    """What each episode has said of its success (see `core.success`), or None if none has."""
     rescaled_reward: NDArray | None = None
-    """What a wrapper that normalises rewards made of `reward`, if there is one."""
+    """What a wrapper that normalises rewards made of `reward`, if there is such a wrapper."""
 
 
-class VectorEnv:
-    """`send` may return before the environments have stepped; `recv` waits for them."""
+class VectorEnv(ABC):
+    """A back end must define `reset`, `recv` and `close`. The rest serve particular features.
+
+    A step has two halves, `send` and `recv`, so that the caller can work while it is under way.
+    """
 
     num_envs: int
 
-    def reset(self, seed: int) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def reset(self, seed: int) -> Observations:
+        """Begin a new episode in every environment. Environment i gets the seed `seed + i`."""
 
     def send(self, actions: NDArray) -> None:
+        """Begin a step. A back end that steps in the caller's thread only keeps the actions."""
         self.actions = actions
 
+    @abstractmethod
     def recv(self) -> Step:
-        raise NotImplementedError
+        """Finish the step that `send` began."""
 
-    def restart(self, which: NDArray) -> Any:
-        """Begin new episodes where the mask `which` is true, and return their observations."""
-        raise NotImplementedError
-
+    @abstractmethod
     def close(self) -> None:
+        """Release the environments."""
+
+    def restart(self, which: NDArray[np.bool_]) -> Observations:
+        """Cut the episodes that the mask selects, and return only their successors' first rows."""
         raise NotImplementedError
 
     def moves(self) -> Sequence[tuple[int, int, int]]:
-        """The last (state, action, successor) of each environment, where states can be counted."""
+        """Each environment's last (state, action, successor), if it was made to be `counted`."""
         raise NotImplementedError
 
     def set_clock(self, steps: int, rate: int) -> None:
-        """Tell a world that changes how far training has come, and how fast it goes on."""
+        """Tell a world that changes how many steps have passed, and how many each step adds."""
+        return None
 
     def statistics(self) -> dict[str, NDArray]:
-        """What the wrappers that normalise observations have gathered."""
+        """The running statistics of any wrappers that normalise observations."""
         return {}
 
     def adopt(self, statistics: Mapping[str, NDArray], frozen: bool) -> None:
-        """Give those wrappers another copy's statistics."""
+        """Give those wrappers another copy's statistics. If `frozen`, they stop updating them."""
+        return None
 
     def save(self) -> list[Any] | None:
-        """The environments' whole state as plain data, or None where that is out of reach."""
+        """The environments' whole state as plain data, or None if it is out of reach."""
         return None
 
     def load(self, saved: list[Any]) -> None:
+        """Return to a state that `save` gave."""
         raise NotImplementedError
 
 

@@ -10,8 +10,7 @@ from outrider.bonuses.base import Bonus, Context
 from outrider.bonuses.factory import build_bonus
 from outrider.core.job import Job
 from outrider.core.seeding import Stream, stream_seed
-from outrider.envs.backends import IN_LINE, make_envs
-from outrider.envs.separate import SeparateEnvs
+from outrider.envs.backends import make_envs, make_evaluation_envs, steps_in_background
 from outrider.envs.vector import VectorEnv
 from outrider.learners import dqn, ppo
 from outrider.learners.collector import Collector
@@ -20,8 +19,6 @@ from outrider.learners.patience import Patience
 from outrider.networks.actions import ActionLayout
 from outrider.networks.device import choose_device, uses_bfloat16
 from outrider.networks.layout import ObservationLayout
-
-MAX_EVALUATION_ENVS = 32
 
 
 def blueprint(
@@ -67,7 +64,9 @@ def learner(job: Job, plan: Blueprint, cleanup: ExitStack) -> Learner:
 def group_sizes(settings: Any, device: torch.device) -> list[int]:
     """Two halves where the emulator can run on the CPU while a GPU picks the other's actions."""
     overlaps = (
-        device.type == "cuda" and settings.backend not in IN_LINE and settings.learner == "ppo"
+        device.type == "cuda"
+        and steps_in_background(settings.backend)
+        and settings.learner == "ppo"
     )
     half = settings.num_envs // 2
     return [half, settings.num_envs - half] if overlaps and half else [settings.num_envs]
@@ -75,10 +74,14 @@ def group_sizes(settings: Any, device: torch.device) -> list[int]:
 
 def evaluation_envs(job: Job, episodes: int) -> VectorEnv:
     settings: Any = job.settings
-    most = settings.num_envs if settings.backend == "processes" else MAX_EVALUATION_ENVS
-    if settings.backend == "ale":
-        return SeparateEnvs([_envs(job, 1) for _ in range(min(episodes, most))])
-    return _envs(job, min(episodes, most))
+    return make_evaluation_envs(
+        settings.backend,
+        job.source,
+        episodes,
+        settings.num_envs,
+        job.env_threads,
+        job.task.normalisers,
+    )
 
 
 def _envs(job: Job, count: int, counted: bool = False) -> VectorEnv:
