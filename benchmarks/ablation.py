@@ -23,8 +23,8 @@ class Earliest(Dance):
 class Centred(Dance):
     """Subtracts the rollout's mean bonus, so that merely staying alive earns nothing."""
 
-    def first_reward(self, batch, env):
-        bonuses = super().first_reward(batch, env)
+    def first_reward(self, batch):
+        bonuses = super().first_reward(batch)
         return bonuses - bonuses.mean()
 
 

@@ -1,7 +1,9 @@
 """What holds for every bonus."""
 
+import contextlib
 import copy
 import io
+import pickle
 import subprocess
 import sys
 
@@ -15,6 +17,7 @@ from toy_envs import ACTIONS, OBSERVATIONS, Counter, Echo
 
 import outrider
 from outrider.bonuses import BONUSES
+from outrider.networks.state import NotData, Stateful, freeze, thaw
 
 NAMES = [*BONUSES, "rnd+e3b", "dance*first-visit"]
 VECTOR, CHOICE = spaces.Box(-1, 1, (4,)), spaces.Discrete(5)
@@ -72,7 +75,10 @@ def test_an_update_moves_every_trainable_parameter_and_no_frozen_one(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_memory_stays_flat_over_ten_times_the_episodes(name):
+def test_memory_stays_flat_over_ten_times_the_episodes(name, monkeypatch):
+    monkeypatch.setattr(
+        "outrider.networks.state.LARGE_ARRAY", np.inf
+    )  # tables compress less as they fill
     bonus, sizes = make(name), []
     for seed in range(10):
         bonus.process(*rollout(seed, length=100))
@@ -147,6 +153,37 @@ def test_a_copy_learns_on_its_own():
     twin = copy.deepcopy(bonus)
     for seed in (1, 2):
         np.testing.assert_array_equal(twin.process(*rollout(seed)), bonus.process(*rollout(seed)))
+
+
+def held_data(module):
+    """Every attribute that is data, in a module and its descendants, whether it is saved or not."""
+    found = {}
+    for path, part in module.named_modules():
+        if isinstance(part, Stateful):
+            for name, value in vars(part).items():
+                if not name.startswith("_") and name not in ("on_arrival", "feature_widths"):
+                    with contextlib.suppress(NotData):
+                        found[path, name] = pickle.dumps(thaw(freeze(value)))
+    return found
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_bonus_that_is_saved_in_mid_episode_goes_on_as_if_it_had_not_been(name):
+    # Without bounds, the grid on which states are counted has to be learned too.
+    space = spaces.Dict(
+        numbers=spaces.Box(-np.inf, np.inf, (2,)), image=spaces.Box(-np.inf, np.inf, (9, 9, 3))
+    )
+    bonus, loaded = (outrider.make_bonus(name, space, CHOICE, 3, seed) for seed in (0, 1))
+    for seed in (0, 1):
+        bonus.process(*rollout(seed, observations=space))
+    # A learner holds the driver, and a user the bonus. Each loads what the other saved.
+    learner = torch.nn.ModuleDict({"bonus": loaded.new_driver()})
+    learner.load_state_dict(copy.deepcopy(torch.nn.ModuleDict({"bonus": bonus}).state_dict()))
+    assert list(learner.state_dict()) == [f"bonus.{key}" for key in bonus.state_dict()]
+    assert held_data(loaded) == held_data(bonus)
+    for seed in (1, 2):
+        later = rollout(seed, observations=space)
+        np.testing.assert_array_equal(loaded.process(*later), bonus.process(*later))
 
 
 def test_a_saved_bonus_goes_on_in_a_new_process():
@@ -286,7 +323,7 @@ class Homemade(outrider.Bonus):
         distance = np.abs(batch.next_obs.numpy() - mean.total / mean.count).sum(axis=1)
         return distance * mean.gain.item() + self.unregistered[0].bias.item()
 
-    def learn(self, batch):
+    def update(self, batch):
         (mean,) = self.means["obs"]
         mean.gain.grad = batch.next_obs.mean()
         mean.optimiser.step()

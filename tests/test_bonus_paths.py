@@ -11,7 +11,8 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import outrider
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import add_rollout
+from outrider.bonuses.driver import BonusDriver
 from outrider.bonuses.novelty import Novelty
 
 ACTIONS, EPISODE, STEPS, NUM_ENVS = spaces.Discrete(2), 7, 24, 3
@@ -93,7 +94,7 @@ def plain_novelty():
     return np.reshape(bonuses, (STEPS, NUM_ENVS))
 
 
-class UsersCounts(Bonus):
+class UsersCounts(outrider.Bonus):
     def build(self):
         self.counts = torch.zeros(6)
 
@@ -137,9 +138,9 @@ def test_replay_uses_todays_counts_and_a_subclass_shapes_both_scores():
 
     bonus = outrider.make_bonus(Squared, spaces.Discrete(6), ACTIONS, normalize=False)
     states = np.array([[1], [1], [2], [1]])
-    batch, first = bonus.ingest(0 * states, 0 * states, states, 0 * states)
+    batch, first = add_rollout(bonus.new_driver(), 0 * states, 0 * states, states, 0 * states)
     assert first.ravel() == pytest.approx([1, 1 / 2, 1, 1 / 3])
-    assert bonus.score(batch).tolist() == pytest.approx([1 / 3, 1 / 3, 1, 1 / 3])
+    assert bonus.new_driver().score(batch).tolist() == pytest.approx([1 / 3, 1 / 3, 1, 1 / 3])
 
 
 @pytest.mark.parametrize("normalize", [False, True, "returns"])
@@ -156,7 +157,9 @@ def test_rides_count_is_the_same_in_batches_of_any_length():
     def counts(length):
         bonus = outrider.make_bonus("ride", VIEWS["unbounded"][0], ACTIONS, NUM_ENVS)
         pieces = (np.split(part, STEPS // length) for part in recorded("unbounded"))
-        return torch.cat([bonus.ingest(*piece)[0].memo for piece in zip(*pieces, strict=True)])
+        return torch.cat(
+            [add_rollout(bonus.new_driver(), *piece)[0].memo for piece in zip(*pieces, strict=True)]
+        )
 
     assert counts(1).max() > 1 and torch.equal(counts(1), counts(STEPS))
 
@@ -191,14 +194,14 @@ def test_a_rollout_earns_what_a_wrapper_pays_from_a_network_or_a_users_counts(na
 
 @pytest.mark.usefixtures("no_report")
 def test_outriders_ppo_is_paid_by_the_counts_on_arrival(train, monkeypatch):
-    paid, admit = [], Bonus.admit
+    paid, add = [], BonusDriver.add
 
     def noting(bonus, *arguments):
-        batch, scores = admit(bonus, *arguments)
+        batch, scores = add(bonus, *arguments)
         paid.extend(zip(batch.next_obs[:, 0].tolist(), scores.tolist(), strict=True))
         return batch, scores
 
-    monkeypatch.setattr(Bonus, "admit", noting)
+    monkeypatch.setattr(BonusDriver, "add", noting)
     sizes = {"steps": 64, "num_envs": 2, "rollout": 16, "warmup": 0, "final_episodes": 2}
     train("FrozenLake-v1", "ppo", "novelty", "integrated", normalize="none", **sizes)
     states, scores = zip(*paid, strict=True)
@@ -217,8 +220,8 @@ def test_re3_finds_the_kth_other_state_whether_or_not_it_remembers_this_one(leng
         bonus.encoder.forward = lambda features: table[features.rows[:, 0].long()]
         return bonus
 
-    def ingest(bonus, states):
-        return bonus.ingest(0 * states, 0 * states, states, 0 * states)
+    def visit(bonus, states):
+        return add_rollout(bonus.new_driver(), 0 * states, 0 * states, states, 0 * states)
 
     def second_nearest(bonus, place):
         distances = np.abs(bonus.memory.contents.numpy().ravel() - place)
@@ -227,10 +230,10 @@ def test_re3_finds_the_kth_other_state_whether_or_not_it_remembers_this_one(leng
     states, reference, expected = np.arange(300)[:, None], make(), []
     for state in states:
         expected.append(second_nearest(reference, places[state]))
-        ingest(reference, state[None])
+        visit(reference, state[None])
 
     bonus = make()
-    batches, first = zip(*(ingest(bonus, s) for s in np.split(states, 300 // length)), strict=True)
+    batches, first = zip(*(visit(bonus, s) for s in np.split(states, 300 // length)), strict=True)
     np.testing.assert_allclose(np.ravel(first), expected, atol=1e-4)
-    replayed = torch.cat([bonus.score(batch) for batch in batches])
+    replayed = torch.cat([bonus.new_driver().score(batch) for batch in batches])
     np.testing.assert_allclose(replayed, [second_nearest(bonus, p) for p in places], atol=1e-4)

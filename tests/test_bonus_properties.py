@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import outrider
 from outrider.bonuses.ae_simhash import undecidedness
+from outrider.bonuses.bonus import add_rollout
 from outrider.bonuses.emi import information_loss
 from outrider.bonuses.parts.scale import filter_returns
 
@@ -46,7 +47,7 @@ def roots(*counts):
 
 
 def score_only(bonus, path, **keywords):
-    return bonus.ingest(*transitions(path, **keywords))[1][:, 0].tolist()
+    return add_rollout(bonus.new_driver(), *transitions(path, **keywords))[1][:, 0].tolist()
 
 
 def test_the_return_filter_runs_along_time():
@@ -176,7 +177,7 @@ def test_icm_is_half_the_squared_error_of_its_forward_model():
 @pytest.mark.parametrize("detach", [True, False])
 def test_icms_forward_loss_reaches_the_features_only_if_asked(detach):
     bonus = raw("icm", detach=detach)
-    batch, _ = bonus.ingest(*transitions([0, 1, 2]))
+    batch, _ = add_rollout(bonus.new_driver(), *transitions([0, 1, 2]))
     bonus.surprise(*bonus.embedding.both(batch), batch.action).sum().backward()
     assert all((p.grad is None) == detach for p in bonus.embedding.encoder.parameters())
 
@@ -220,9 +221,9 @@ def test_ngu_multiplies_it_by_standardised_novelty():
 def test_re3_is_the_distance_to_the_third_other_neighbour():
     bonus = raw("re3", features=1)
     bonus.encoder.forward = table([[0], [1], [3], [7], [12], [20]])
-    batch, first = bonus.ingest(*transitions([0, 1, 2, 3, 4, 5]))
+    batch, first = add_rollout(bonus.new_driver(), *transitions([0, 1, 2, 3, 4, 5]))
     assert first[:, 0].tolist() == [0, 2, 6, 11, 17]  # the farthest, until there are three
-    assert bonus.score(batch).tolist() == [11, 9, 6, 9, 17]
+    assert bonus.new_driver().score(batch).tolist() == [11, 9, 6, 9, 17]
     assert walk(raw("re3"), [0, 1, 1, 1, 1]) == [0] * 4
 
 

@@ -16,13 +16,13 @@ class Spy(outrider.Bonus):
     def build(self):
         self.seen = [[] for _ in range(self.context.num_envs)]
 
-    def memo_of(self, arrivals):
+    def fit_inputs(self, arrivals):
         # With an `observe` of its own, it would never be scored a rollout at a time.
         for obs, next_obs, env, step in zip(
             arrivals.obs, arrivals.next_obs, arrivals.env, arrivals.step, strict=True
         ):
             self.seen[env].append((obs.item(), next_obs.item(), step))
-        return super().memo_of(arrivals)
+        return super().fit_inputs(arrivals)
 
     def reward(self, batch):
         return batch.next_obs[:, 0].clone()

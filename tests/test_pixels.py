@@ -12,6 +12,7 @@ from torch.nn import functional
 from toy_envs import Counter, Toy
 
 import outrider
+from outrider.bonuses.bonus import add_rollout
 from outrider.bonuses.parts.scale import Scale
 from outrider.bonuses.parts.tiles import tile_means
 from outrider.networks.inputs import Inputs
@@ -60,9 +61,11 @@ def test_scout_pays_the_whole_and_the_root_of_the_tiles_and_starts_anew_at_a_rew
     bonus = raw("scout", SCREEN)
     path = np.array([lit(), lit(0, 1, 2, 3), lit(0), lit(), lit(), lit(), lit(0)])[:, None]
     zeros, rewards = np.zeros((6, 1), int), np.array([[0, 0, 0, 5, 0, 0]]).T
-    batch, scores = bonus.ingest(path[:-1], zeros, path[1:], zeros, reward=rewards)
+    batch, scores = add_rollout(
+        bonus.new_driver(), path[:-1], zeros, path[1:], zeros, reward=rewards
+    )
     assert scores.ravel().tolist() == [1 + 4**0.5, 1, 0, 1 + 144**0.5, 0, 1 + 1]
-    assert bonus.score(batch).tolist() == scores.ravel().tolist()
+    assert bonus.new_driver().score(batch).tolist() == scores.ravel().tolist()
 
 
 def test_the_recent_scale_keeps_a_fading_bonus_worth_about_1():

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 
 import outrider
+from outrider.bonuses.bonus import add_rollout
 from outrider.envs.finite.discrete import state_index
 from outrider.envs.minigrid.views import batch_observations, without_unread
 from outrider.networks.actions import ActionLayout
@@ -33,7 +34,11 @@ def paid(name, space, observations, **options):
     bonus = outrider.make_bonus(name, space, spaces.Discrete(2), normalize=False, **options)
     steps = batch_observations(space, [batch_observations(space, [one]) for one in observations])
     zeros = np.zeros((len(observations), 1), int)
-    return bonus.score(bonus.ingest(steps, zeros, steps, zeros)[0]).numpy()
+    return (
+        bonus.new_driver()
+        .score(add_rollout(bonus.new_driver(), steps, zeros, steps, zeros)[0])
+        .numpy()
+    )
 
 
 def visits(space, observations):
@@ -103,7 +108,11 @@ def test_the_scale_of_numbers_changes_neither_cells_nor_inputs(origin, unit, bou
         """On the final grid. The very first observations cannot show the scale."""
         bonus = outrider.make_bonus("novelty", space, spaces.Discrete(2), cells=25)
         zeros = np.zeros((len(points), 1), int)
-        keys = bonus.keys(bonus.ingest(points[:, None], zeros, points[:, None], zeros)[0].next_obs)
+        keys = bonus.keys(
+            add_rollout(bonus.new_driver(), points[:, None], zeros, points[:, None], zeros)[
+                0
+            ].next_obs
+        )
         return keys == keys[:, None]
 
     scaled, usual = origin + unit * clean, share_a_cell(box(0, 1), clean)

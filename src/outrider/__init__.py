@@ -8,10 +8,10 @@ from outrider.envs import register_envs
 
 if TYPE_CHECKING:
     from outrider.api import Result, make_report, run_study, train
-    from outrider.bonuses.base import Bonus
+    from outrider.bonuses.bonus import Bonus
     from outrider.bonuses.conformance import ConformanceError, check_bonus
     from outrider.bonuses.factory import make_bonus
-    from outrider.bonuses.transitions import Arrivals, Batch
+    from outrider.core.transitions import Transitions
     from outrider.integrations.sb3 import add_bonus
     from outrider.integrations.wrappers import BonusWrapper, VectorBonusWrapper
     from outrider.playback import evaluate
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` and tabular runs never load PyTorch.
 _HOMES = {
     "api": ("Result", "make_report", "run_study", "train"),
-    "bonuses.base": ("Bonus",),
-    "bonuses.transitions": ("Arrivals", "Batch"),
+    "bonuses.bonus": ("Bonus",),
     "bonuses.conformance": ("ConformanceError", "check_bonus"),
     "bonuses.factory": ("make_bonus",),
+    "core.transitions": ("Transitions",),
     "integrations.sb3": ("add_bonus",),
     "integrations.wrappers": ("BonusWrapper", "VectorBonusWrapper"),
     "playback": ("evaluate",),
@@ -31,13 +31,12 @@ _HOMES = {
 }
 
 __all__ = [
-    "Arrivals",
-    "Batch",
     "Bonus",
     "BonusWrapper",
     "ConformanceError",
     "Result",
     "RunError",
+    "Transitions",
     "UsageError",
     "VectorBonusWrapper",
     "add_bonus",

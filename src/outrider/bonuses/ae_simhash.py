@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from outrider.bonuses.base import encoder_hidden
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.flat import Flat
 from outrider.bonuses.simhash import SimHash
-from outrider.bonuses.transitions import Batch
 from outrider.core.checks import Weight
+from outrider.core.transitions import Transitions
 from outrider.networks.encoder import MLP
 
 NOISE = 0.3
@@ -28,7 +29,7 @@ class AESimHash(SimHash):
 
     def build(self) -> None:
         options, self.flat = self.options, Flat(self.inputs)
-        self.encoder = self.network(options.features, self.dense_part(options.hidden))
+        self.encoder = self.network(options.features, encoder_hidden(self))
         self.decoder = MLP([options.features, *options.hidden[-1:], self.flat.width], last_gain=0.1)
         self.build_hash(options.features, shifted=False)
 
@@ -38,7 +39,7 @@ class AESimHash(SimHash):
     def describe(self, rows: Tensor) -> Tensor:
         return self.code(rows).round() - 0.5
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         code = self.code(batch.next_obs)
         # With noise, only codes that lie far apart can be decoded differently.
         noise = torch.from_numpy(self.rng.uniform(-NOISE, NOISE, code.shape)).to(code)

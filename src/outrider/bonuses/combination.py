@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus, Context
+from outrider.bonuses.base import Context
+from outrider.bonuses.bonus import Bonus
+from outrider.bonuses.driver import BonusDriver
 from outrider.bonuses.options import Options
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.core.transitions import Transitions
 from outrider.networks.state import Modules
 
 
@@ -21,48 +22,55 @@ class Combination(Bonus):
         super().__init__(context, Options())
         self.members: Modules[Bonus] = Modules(member for term in terms for member in term)
         self.term_sizes = [len(term) for term in terms]
-        self.frozen_widths = [0] * len(self.members)
+        self.feature_widths = [0] * len(self.members)
 
-    def update_inputs(self, rows: Tensor) -> None:
-        for member in self.members:
-            member.update_inputs(rows)
-
-    def observe(self, arrivals: Arrivals) -> Tensor:
-        return torch.cat([member.memo_of(arrivals) for member in self.members], dim=1)
-
-    def opening_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
-        return torch.cat([member.opening_memo(obs, next_obs) for member in self.members], dim=1)
-
-    def prepare(self, batch: Batch) -> Batch:
-        pieces = [member.prepare(own).frozen for member, own in self._shares(batch)]
-        self.frozen_widths = [piece.shape[1] for piece in pieces]
-        return batch._replace(frozen=torch.cat(pieces, dim=1))
-
-    def first_reward(self, batch: Batch, env: NDArray) -> Tensor:
-        return self._combine([member.first_score(own, env) for member, own in self._shares(batch)])
-
-    def reward(self, batch: Batch) -> Tensor:
-        return self._combine([member.score(own) for member, own in self._shares(batch)])
-
-    def update(self, batch: Batch) -> None:
-        for member, own in self._shares(batch):
-            member.update(own)
-
-    def learn(self, batch: Batch) -> None:
-        for member, own in self._shares(batch):
-            member.learn(own)
-
-    def _shares(self, batch: Batch) -> Iterator[tuple[Bonus, Batch]]:
-        """Each member, with the batch cut down to its own memo and frozen features."""
-        memos = batch.memo.split([member.memo_width for member in self.members], dim=1)
-        prepared = batch.frozen.shape[1] > 0
-        frozen = batch.frozen.split([width * prepared for width in self.frozen_widths], dim=1)
-        for member, memo, features in zip(self.members, memos, frozen, strict=True):
-            yield member, batch._replace(memo=memo, frozen=features)
-
-    def _combine(self, scores: list[Tensor]) -> Tensor:
+    def combine(self, scores: list[Tensor]) -> Tensor:
         remaining = iter(scores)
         products: list[Any] = [
             math.prod(next(remaining) for _ in range(size)) for size in self.term_sizes
         ]
         return sum(products[1:], products[0])
+
+    def first_visit_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
+        return torch.cat([member.first_visit_memo(obs, next_obs) for member in self.members], dim=1)
+
+    def new_driver(self) -> BonusDriver:
+        return _CombinationDriver(self)
+
+
+class _CombinationDriver(BonusDriver):
+    """Each member has a driver of its own. Their memos lie side by side, as do their features."""
+
+    bonus: Combination
+
+    def __init__(self, bonus: Combination):
+        super().__init__(bonus)
+        self.drivers = [member.new_driver() for member in bonus.members]
+
+    def observe(self, arrivals: Transitions) -> Tensor:
+        return torch.cat([driver.observe(arrivals) for driver in self.drivers], dim=1)
+
+    def with_features(self, transitions: Transitions) -> Transitions:
+        pieces = [driver.with_features(own).features for driver, own in self._shares(transitions)]
+        self.bonus.feature_widths = [piece.shape[1] for piece in pieces]
+        return transitions._replace(features=torch.cat(pieces, dim=1))
+
+    def learn(self, transitions: Transitions) -> None:
+        for driver, own in self._shares(transitions):
+            driver.learn(own)
+
+    def _first_reward(self, transitions: Transitions) -> Tensor:
+        shares = self._shares(transitions)
+        return self.bonus.combine([driver.first_score(own) for driver, own in shares])
+
+    def _reward(self, batch: Transitions) -> Tensor:
+        return self.bonus.combine([driver.score(own) for driver, own in self._shares(batch)])
+
+    def _shares(self, batch: Transitions) -> Iterator[tuple[BonusDriver, Transitions]]:
+        """Each member's driver, with the batch cut down to its own memo and features."""
+        memos = batch.memo.split([member.memo_width for member in self.bonus.members], dim=1)
+        features: Any = [None] * len(memos)
+        if batch.features is not None:
+            features = batch.features.split(self.bonus.feature_widths, dim=1)
+        for driver, memo, own in zip(self.drivers, memos, features, strict=True):
+            yield driver, batch._replace(memo=memo, features=own)

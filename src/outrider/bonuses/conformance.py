@@ -11,9 +11,11 @@ import torch
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import Bonus, add_rollout
+from outrider.bonuses.combination import Combination
+from outrider.bonuses.driver import memo_of
 from outrider.bonuses.factory import BonusLike, make_bonus
-from outrider.bonuses.transitions import Arrivals
+from outrider.core.transitions import Transitions
 
 LENGTH, NUM_ENVS = 7, 3
 SPACES: list[tuple[Space, Space]] = [
@@ -105,39 +107,43 @@ def _shapes(trial: _Trial) -> str | None:
 def _purity(trial: _Trial) -> str | None:
     bonus = trial.make()
     bonus.process(*trial.rollout(0))
-    batch, _ = bonus.ingest(*trial.rollout(1))
+    driver = bonus.new_driver()
+    batch, _ = add_rollout(driver, *trial.rollout(1))
     assert batch is not None
-    before, first = _serialised(bonus), bonus.score(batch).clone()
-    if not torch.equal(first, bonus.score(batch)) or not _equal(before, _serialised(bonus)):
+    before, first = _serialised(bonus), driver.score(batch).clone()
+    if not torch.equal(first, driver.score(batch)) or not _equal(before, _serialised(bonus)):
         return "reward changes the bonus; only observe and update may"
     some = torch.tensor([11, 2, 17, 2])
-    alone = bonus.score(batch._replace(frozen=batch.frozen[:, :0]).select(some))
+    alone = driver.score(Transitions(*batch[:3], memo=batch.memo).select(some))
     if not torch.allclose(alone, first[some], rtol=0.02, atol=1e-3 * float(first.abs().max())):
         return "a transition's reward depends on the rest of its batch, so replay would change it"
     return None
 
 
 def _episodes(trial: _Trial) -> str | None:
-    """Replays one stretch of experience, under different numberings of its steps."""
-    original = trial.make()
-    batch, _ = original.ingest(*trial.rollout(0))
+    bonus = trial.make()
+    batch, _ = add_rollout(bonus.new_driver(), *trial.rollout(0))
     assert batch is not None
+    members = bonus.members if isinstance(bonus, Combination) else [bonus]
+    faults = [_episodic_memory(member, batch) for member in members if not member.lifelong_memo]
+    return next(filter(None, faults), None)
+
+
+@torch.no_grad()
+def _episodic_memory(original: Bonus, batch: Transitions) -> str | None:
+    """Replays one stretch of experience, under different numberings of its steps."""
 
     def memos(*stretches: tuple[int, int, int]) -> list[torch.Tensor]:
         """Each stretch is an environment, a first step number, and a number of rows."""
         bonus, found = copy.deepcopy(original), []
         for env, first_step, size in stretches:
-            rows, steps = batch.select(slice(-size, None)), np.arange(size)
-            found.append(
-                bonus.memo_of(Arrivals(*rows[:3], 0 * steps + env, first_step + steps, None))
-            )
+            rows, steps = batch.select(slice(-size, None)), first_step + np.arange(size)
+            found.append(memo_of(bonus, rows._replace(env=np.full(size, env), step=steps)))
         return found
 
     first, again = memos((0, 1, LENGTH), (0, 1, LENGTH))
     _, continued = memos((0, 1, LENGTH), (0, 1 + LENGTH, LENGTH))
     *_, interrupted = memos((0, 1, LENGTH), (1, 1, 2), (0, 1 + LENGTH, LENGTH))
-    if original.lifelong_memo:
-        return None
     if not torch.equal(first, again) and torch.equal(again, continued):
         return (
             "episodic memory does not reset where arrivals.step is 1 (or set lifelong_memo = True)"

@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.bonuses.rnd import RND
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.core.transitions import Transitions
 
 
 class Dance(RND):
@@ -16,14 +16,14 @@ class Dance(RND):
 
     capturable = True
 
-    def observe(self, arrivals: Arrivals) -> NDArray:
+    def observe(self, arrivals: Transitions) -> NDArray:
         """ds: the user's signal, or the step at which s′ was reached over the episode limit."""
         if arrivals.difficulty is not None:
             return arrivals.difficulty
         return (arrivals.step / self.context.horizon).clip(max=1)
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         return self.error(batch).square().mean(dim=1).sqrt()
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         return (self.error(batch) - batch.memo).square().mean()

@@ -6,10 +6,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.base import encoder_hidden
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import ForwardModel
-from outrider.bonuses.transitions import Batch
+from outrider.core.transitions import Transitions
 from outrider.networks.state import Modules
 
 KEEP_PROBABILITY = 0.8
@@ -24,26 +25,24 @@ class Disagreement(Bonus):
 
     def build(self) -> None:
         options = self.options
-        self.encoder = self.network(
-            options.features, self.dense_part(options.hidden)
-        ).requires_grad_(False)
+        self.encoder = self.network(options.features, encoder_hidden(self)).requires_grad_(False)
         self.models: Modules[ForwardModel] = Modules(
             ForwardModel(self) for _ in range(options.models)
         )
 
-    def frozen(self, batch: Batch) -> Tensor:
+    def frozen_features(self, batch: Transitions) -> Tensor:
         """φ(s) and φ(s′), side by side."""
         return torch.cat(
             [self.encoder(self.inputs(rows)) for rows in (batch.obs, batch.next_obs)], dim=1
         )
 
-    def reward(self, batch: Batch) -> Tensor:
-        before, _ = self.frozen_of(batch).chunk(2, dim=1)
+    def reward(self, batch: Transitions) -> Tensor:
+        before, _ = batch.features.chunk(2, dim=1)
         predictions = torch.stack([model(before, batch.action) for model in self.models])
         return predictions.sub_(predictions.mean(dim=0)).square_().mean(dim=(0, 2))
 
-    def loss(self, batch: Batch) -> Tensor:
-        features, size, losses = self.frozen_of(batch), len(batch.obs), []
+    def loss(self, batch: Transitions) -> Tensor:
+        features, size, losses = batch.features, len(batch.obs), []
         for model in self.models:
             # Each sees its own share of the data, or they would all learn the same function.
             own = torch.from_numpy(self.rng.permutation(size)[: round(KEEP_PROBABILITY * size)]).to(

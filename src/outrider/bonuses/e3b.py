@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.bonuses.parts.slices import in_slices
 from outrider.core.jit import entry
+from outrider.core.transitions import Transitions
 
 
 @entry
@@ -43,6 +44,7 @@ class E3B(Bonus):
     """r = φ(s′)ᵀ(ridge·I + Σφφᵀ)⁻¹φ(s′), summed over the episode's earlier states."""
 
     capturable = True
+    saved = ("inverses",)
 
     class Options(ModelOptions):
         ridge: Annotated[float, Field(gt=0)] = 0.1
@@ -52,17 +54,17 @@ class E3B(Bonus):
         self.embedding, size = Embedding(self), self.options.features
         self.inverses = np.zeros((self.context.num_envs, size, size))
 
-    def observe(self, arrivals: Arrivals) -> NDArray:
-        features = self.in_slices(self.embedding, arrivals.next_obs).cpu().double().numpy()
+    def observe(self, arrivals: Transitions) -> NDArray:
+        features = in_slices(self.embedding, arrivals.next_obs).cpu().double().numpy()
         # One environment at a time, so that its matrix stays in the cache.
         order = arrivals.env.argsort(kind="stable")
         return elliptical_bonuses(
             self.inverses, features, arrivals.env, arrivals.step, order, self.options.ridge
         )
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         return batch.memo[:, 0]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         return self.embedding.inverse_loss(before, after, batch.action)

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.base import encoder_hidden
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.options import LearningOptions
-from outrider.bonuses.transitions import Batch
 from outrider.core.checks import Weight, Width
+from outrider.core.transitions import Transitions
 from outrider.networks.encoder import MLP
 
 
@@ -34,24 +35,24 @@ class EMI(Bonus):
 
     def build(self) -> None:
         options, n_actions = self.options, self.context.actions.n_features
-        size, hidden = options.dimensions, self.dense_part(options.hidden)
+        size, hidden = options.dimensions, encoder_hidden(self)
         self.phi = self.network(size, (*hidden, options.features))
         self.psi = MLP([n_actions, 64, size])
         self.error_features = self.network(options.features, hidden)
         self.error_model = MLP([options.features + n_actions, 64, size], last_gain=0.01)
         self.action_critic, self.state_critic = (MLP([3 * size, 64, 64, 1]) for _ in range(2))
 
-    def embed(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def embed(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """φ(s), ψ(a), φ(s′) and S(s, a)."""
         features, action = self.inputs(batch.obs), self.context.actions.features(batch.action)
         error = self.error_model(torch.cat([self.error_features(features).relu(), action], dim=1))
         return self.phi(features), self.psi(action), self.phi(self.inputs(batch.next_obs)), error
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         before, action, after, error = self.embed(batch)
         return (after - before - action - error).square().sum(dim=1)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         options, (before, action, after, error) = self.options, self.embed(batch)
         residual = (after - before - action - error).square().sum(dim=1).mean()
         real, half = torch.cat([before, action, after], dim=1), len(before) // 2

@@ -3,15 +3,16 @@
 import math
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.base import encoder_hidden
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.reservoir import Reservoir
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.bonuses.parts.slices import in_slices
 from outrider.core.checks import Count, Weight, Width
+from outrider.core.transitions import Transitions
 from outrider.networks.encoder import MLP
 
 # d is clipped to [1e-5, 1 − 1e-5].
@@ -25,6 +26,8 @@ class EX2(Bonus):
     1/(1 + p(s)), so r = −log p(s′) = log(d/(1 − d)), less its running median.
     """
 
+    saved = ("median", "rated")
+
     class Options(LearningOptions):
         features: Width = 16
         """Size of each Gaussian latent."""
@@ -36,17 +39,17 @@ class EX2(Bonus):
     def build(self) -> None:
         options, layout = self.options, self.context.observations
         self.exemplar, self.candidate = (
-            self.network(2 * options.features, self.dense_part(options.hidden)) for _ in range(2)
+            self.network(2 * options.features, encoder_hidden(self)) for _ in range(2)
         )
         self.discriminator = MLP([2 * options.features, 128, 128, 1], last_gain=0.1)
         capacity = min(options.capacity, MAX_MEMORY_BYTES // layout.row_bytes)
         self.past = Reservoir(capacity, torch.from_numpy(layout.blank()))
         self.median, self.rated = 0.0, 0
 
-    def observe(self, arrivals: Arrivals) -> None:
+    def observe(self, arrivals: Transitions) -> None:
         self.past.add(arrivals.next_obs, self.rng)
 
-    def rarity(self, batch: Batch) -> Tensor:
+    def rarity(self, batch: Transitions) -> Tensor:
         """−log p(s′), from the latents' means."""
         features = self.inputs(batch.next_obs)
         means = [
@@ -54,14 +57,14 @@ class EX2(Bonus):
         ]
         return self.discriminator(torch.cat(means, dim=1))[:, 0].clamp(-MAX_LOGIT, MAX_LOGIT)
 
-    def first_reward(self, batch: Batch, env: NDArray) -> Tensor:
+    def first_reward(self, batch: Transitions) -> Tensor:
         # The paper subtracts each batch's own median, which would leave nothing of a batch of one.
-        rarity, self.rated = self.in_slices(self.rarity, batch), self.rated + 1
+        rarity, self.rated = in_slices(self.rarity, batch), self.rated + 1
         rate = max(1 / self.rated, 1 - (1 - MEDIAN_RATE) ** (len(rarity) / 64))
         self.median += rate * (float(rarity.median()) - self.median)
         return rarity - self.median
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         return self.rarity(batch) - self.median
 
     def _sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,7 +75,7 @@ class EX2(Bonus):
         divergence = (0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std).mean()
         return mean + log_std.exp() * noise, divergence
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         size = len(batch.next_obs)
         others = torch.cat([batch.next_obs, self.past.sample(size, self.rng)])
         exemplars, exemplar_kl = self._sample(

@@ -9,8 +9,10 @@ import torch
 from gymnasium import Space
 
 from outrider.bonuses import BONUSES
-from outrider.bonuses.base import Bonus, Context
+from outrider.bonuses.base import Context
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.combination import Combination
+from outrider.bonuses.driver import BonusDriver
 from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
 from outrider.core.seeding import MAX_SEED
@@ -75,9 +77,13 @@ def resolve_options(
     return resolved
 
 
+def build_bonus(bonus: BonusLike, context: Context, options: Mapping[str, Any]) -> BonusDriver:
+    """A bonus for one of Outrider's learners. `options` come from `resolve_options`."""
+    return _instantiate(bonus, context, options).new_driver()
+
+
 @torch.inference_mode(False)
-def build_bonus(bonus: BonusLike, context: Context, options: Mapping[str, Any]) -> Bonus:
-    """`options` are resolved."""
+def _instantiate(bonus: BonusLike, context: Context, options: Mapping[str, Any]) -> Bonus:
     terms = _terms(bonus)
     if sum(map(len, terms)) == 1:
         kind = bonus_class(terms[0][0])
@@ -88,7 +94,7 @@ def build_bonus(bonus: BonusLike, context: Context, options: Mapping[str, Any]) 
         own = {
             k.removeprefix(f"{name}."): v for k, v in options.items() if k.startswith(f"{name}.")
         }
-        return build_bonus(name, replace(context, seed=context.seed + (number << 32)), own)
+        return _instantiate(name, replace(context, seed=context.seed + (number << 32)), own)
 
     numbers = iter(range(sum(map(len, terms))))
     return Combination(context, [[member(name, next(numbers)) for name in term] for term in terms])
@@ -131,4 +137,4 @@ def make_bonus(
         chosen,
         uses_bfloat16(precision, chosen),
     )
-    return build_bonus(bonus, context, resolve_options(bonus, layout, options, {}))
+    return _instantiate(bonus, context, resolve_options(bonus, layout, options, {}))

@@ -6,7 +6,7 @@ from torch import Tensor
 from outrider.bonuses.options import GridOptions
 from outrider.bonuses.parts.counted import Keyed
 from outrider.bonuses.parts.counts import EpisodicCounts
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.core.transitions import Transitions
 
 
 class EpisodicallyCounted(Keyed):
@@ -16,7 +16,7 @@ class EpisodicallyCounted(Keyed):
         super().build()
         self.visits = EpisodicCounts(self.context)
 
-    def observe(self, arrivals: Arrivals) -> NDArray:
+    def observe(self, arrivals: Transitions) -> NDArray:
         return self.visits.add(arrivals, self.keys)[1]
 
 
@@ -25,5 +25,5 @@ class FirstVisit(EpisodicallyCounted):
 
     Options = GridOptions
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         return (batch.memo[:, 0] == 1).float()

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding, ForwardModel
-from outrider.bonuses.transitions import Batch
+from outrider.core.transitions import Transitions
 
 INVERSE_WEIGHT, FORWARD_WEIGHT = 0.8, 0.2
 
@@ -27,11 +27,11 @@ class ICM(Bonus):
             before, after = before.detach(), after.detach()
         return 0.5 * (self.model(before, action) - after).square().sum(dim=1)
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         return self.surprise(before, after, batch.action)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         inverse = self.embedding.inverse_loss(before, after, batch.action)
         return (

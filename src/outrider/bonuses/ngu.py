@@ -7,13 +7,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding
+from outrider.bonuses.parts.slices import in_slices
 from outrider.bonuses.rnd import RND
-from outrider.bonuses.transitions import Arrivals, Batch
 from outrider.core.checks import Width
 from outrider.core.jit import entry
+from outrider.core.transitions import Transitions
 from outrider.networks.moments import RunningMoments
 
 CLUSTER_DISTANCE, KERNEL_EPSILON, PSEUDO_COUNT_FLOOR, MAX_SIMILARITY = 0.008, 1e-4, 0.001, 8.0
@@ -61,6 +62,7 @@ class PseudoCount(Bonus):
     """r = 1/√(the kernel-weighted count of φ(s′)'s nearest neighbours in this episode)."""
 
     capturable = True
+    saved = ("memories", "typical")
 
     class Options(ModelOptions):
         features: Width = 32
@@ -75,8 +77,8 @@ class PseudoCount(Bonus):
         self.memories = np.zeros((num_envs, self.options.features, capacity), np.float32)
         self.typical = np.zeros((num_envs, 2))
 
-    def observe(self, arrivals: Arrivals) -> NDArray:
-        features = self.in_slices(self.embedding, arrivals.next_obs).cpu().numpy()
+    def observe(self, arrivals: Transitions) -> NDArray:
+        features = in_slices(self.embedding, arrivals.next_obs).cpu().numpy()
         return pseudo_count_bonuses(
             self.memories,
             self.typical,
@@ -86,10 +88,10 @@ class PseudoCount(Bonus):
             self.options.neighbours,
         )
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         return batch.memo[:, 0]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         return self.embedding.inverse_loss(before, after, batch.action)
 
@@ -98,28 +100,27 @@ class NGU(PseudoCount, RND):
     """r = the pseudo-count's bonus × clip(1 + RND's standardised error, 1, 5)."""
 
     capturable = True
-
     on_images = PseudoCount.on_images
 
     def build(self) -> None:
         super().build()
         self.error_moments = RunningMoments(1)
 
-    def lifelong_error(self, batch: Batch) -> Tensor:
+    def lifelong_error(self, batch: Transitions) -> Tensor:
         return RND.reward(self, batch)[:, None]
 
-    def first_reward(self, batch: Batch, env: NDArray) -> Tensor:
-        errors = self.in_slices(self.lifelong_error, batch)
+    def first_reward(self, batch: Transitions) -> Tensor:
+        errors = in_slices(self.lifelong_error, batch)
         self.error_moments.update(errors)
         return self._modulate(batch, errors)
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         return self._modulate(batch, self.lifelong_error(batch))
 
-    def _modulate(self, batch: Batch, errors: Tensor) -> Tensor:
+    def _modulate(self, batch: Transitions, errors: Tensor) -> Tensor:
         return batch.memo[:, 0] * torch.clamp(
             1 + self.error_moments(errors)[:, 0], 1, MAX_MULTIPLIER
         )
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         return PseudoCount.loss(self, batch) + RND.loss(self, batch)

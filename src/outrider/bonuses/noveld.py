@@ -5,8 +5,8 @@ from torch import Tensor
 from outrider.bonuses.first_visit import EpisodicallyCounted
 from outrider.bonuses.options import GridOptions, LearningOptions
 from outrider.bonuses.rnd import RND
-from outrider.bonuses.transitions import Batch
 from outrider.core.checks import Fraction
+from outrider.core.transitions import Transitions
 
 
 class NovelD(EpisodicallyCounted, RND):
@@ -18,11 +18,11 @@ class NovelD(EpisodicallyCounted, RND):
         alpha: Fraction = 0.5
         """How much of the previous state's novelty is subtracted."""
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         features = self.inputs(batch.obs)
         before = (self.predictor(features) - self.target(features)).norm(dim=1)
         rise = self.error(batch).norm(dim=1) - self.options.alpha * before
         return rise.clamp(min=0) * (batch.memo[:, 0] == 1)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         return self.error(batch).norm(dim=1).mean()

@@ -6,7 +6,7 @@ from torch import Tensor
 from outrider.bonuses.options import GridOptions, TableOptions
 from outrider.bonuses.parts.counted import Keyed, Lifelong
 from outrider.bonuses.parts.counts import LifelongCounts
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.core.transitions import Transitions
 
 
 class Novelty(Lifelong, Keyed):
@@ -19,8 +19,8 @@ class Novelty(Lifelong, Keyed):
         super().build()
         self.counts = LifelongCounts(self.options.capacity)
 
-    def observe(self, arrivals: Arrivals) -> None:
+    def observe(self, arrivals: Transitions) -> None:
         self.on_arrival.append(self.counts.add(self.keys(arrivals.next_obs)))
 
-    def current_reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Transitions) -> Tensor:
         return torch.from_numpy(self.counts.inverse_root(self.keys(batch.next_obs))).to(self.device)

@@ -5,13 +5,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrider.bonuses.base import encoder_hidden
 from outrider.bonuses.options import NetworkOptions
 from outrider.bonuses.parts.counted import Lifelong
 from outrider.bonuses.parts.keys import hash_rows
 from outrider.bonuses.parts.reservoir import Reservoir
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.bonuses.parts.slices import in_slices
 from outrider.core.checks import Count, Width
 from outrider.core.jit import entry
+from outrider.core.transitions import Transitions
 
 # How many states are compared with the memory at once.
 ROWS = 256
@@ -37,6 +39,8 @@ def absent_on_arrival(n_stored: int, slots: NDArray, capacity: int) -> NDArray:
 class RE3(Lifelong):
     """r = the distance from f(s′) to its k-th nearest other remembered feature, f being frozen."""
 
+    saved = ("hashes",)
+
     class Options(NetworkOptions):
         features: Width = 50
         """Size of the random features."""
@@ -47,14 +51,12 @@ class RE3(Lifelong):
 
     def build(self) -> None:
         options = self.options
-        self.encoder = self.network(
-            options.features, self.dense_part(options.hidden)
-        ).requires_grad_(False)
+        self.encoder = self.network(options.features, encoder_hidden(self)).requires_grad_(False)
         self.memory = Reservoir(options.capacity, torch.zeros(options.features))
         # Features drift with the inputs' statistics, so a state finds its own entry by its hash.
         self.hashes = np.zeros(options.capacity, np.uint64)
 
-    def observe(self, arrivals: Arrivals) -> None:
+    def observe(self, arrivals: Transitions) -> None:
         for rows in arrivals.next_obs.split(ROWS):
             features, n_stored = self._features(rows), len(self.memory.contents)
             candidates = torch.cat([self.memory.contents, features])
@@ -64,7 +66,7 @@ class RE3(Lifelong):
             absent = absent_on_arrival(n_stored, slots, len(self.hashes))
             self.on_arrival.append(self._distances(features, candidates, absent).cpu().numpy())
 
-    def current_reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Transitions) -> Tensor:
         stored, distances = self.memory.contents, []
         for rows in batch.next_obs.split(ROWS):
             # One entry is the state itself, if it is remembered. Its other visits are neighbours.
@@ -75,7 +77,7 @@ class RE3(Lifelong):
         return torch.cat(distances)
 
     def _features(self, rows: Tensor) -> Tensor:
-        return self.in_slices(lambda piece: self.encoder(self.inputs(piece)), rows)
+        return in_slices(lambda piece: self.encoder(self.inputs(piece)), rows)
 
     def _distances(self, features: Tensor, candidates: Tensor, excluded: NDArray) -> Tensor:
         """To the k-th nearest candidate. With fewer it is to the farthest, and with none 0."""

@@ -5,7 +5,7 @@ from torch import Tensor
 from outrider.bonuses.first_visit import EpisodicallyCounted
 from outrider.bonuses.options import GridOptions, ModelOptions
 from outrider.bonuses.parts.dynamics import Embedding, ForwardModel
-from outrider.bonuses.transitions import Batch
+from outrider.core.transitions import Transitions
 
 FORWARD_WEIGHT, INVERSE_WEIGHT = 10.0, 0.1
 
@@ -22,11 +22,11 @@ class RIDE(EpisodicallyCounted):
         super().build()
         self.embedding, self.model = Embedding(self), ForwardModel(self)
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         return (after - before).norm(dim=1) / batch.memo[:, 0].sqrt()
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         forward = (self.model(before, batch.action) - after).norm(dim=1).mean()
         return FORWARD_WEIGHT * forward + INVERSE_WEIGHT * self.embedding.inverse_loss(

@@ -3,8 +3,9 @@
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.bonuses.base import Bonus
-from outrider.bonuses.transitions import Batch
+from outrider.bonuses.base import encoder_hidden
+from outrider.bonuses.bonus import Bonus
+from outrider.core.transitions import Transitions
 
 
 class RND(Bonus):
@@ -16,22 +17,20 @@ class RND(Bonus):
     def build(self) -> None:
         features, hidden = self.options.features, self.options.hidden
         super().build()
-        self.target = self.network(features, self.dense_part(hidden), "leaky_relu").requires_grad_(
+        self.target = self.network(features, encoder_hidden(self), "leaky_relu").requires_grad_(
             False
         )
         self.predictor = self.network(features, hidden, "leaky_relu")
 
-    def frozen(self, batch: Batch) -> Tensor:
+    def frozen_features(self, batch: Transitions) -> Tensor:
         return self.target(self.inputs(batch.next_obs))
 
-    def error(self, batch: Batch) -> Tensor:
+    def error(self, batch: Transitions) -> Tensor:
         """f̂(s′) − f(s′), shape [batch, features]."""
-        return self.predictor(self.inputs(batch.next_obs)) - self.frozen_of(batch)
+        return self.predictor(self.inputs(batch.next_obs)) - batch.features
 
-    def reward(self, batch: Batch) -> Tensor:
+    def reward(self, batch: Transitions) -> Tensor:
         return self.error(batch).square().mean(dim=1)
 
-    def loss(self, batch: Batch) -> Tensor:
-        return functional.mse_loss(
-            self.predictor(self.inputs(batch.next_obs)), self.frozen_of(batch)
-        )
+    def loss(self, batch: Transitions) -> Tensor:
+        return functional.mse_loss(self.predictor(self.inputs(batch.next_obs)), batch.features)

@@ -10,8 +10,9 @@ from torch import Tensor
 from outrider.bonuses.options import GridOptions, TableOptions
 from outrider.bonuses.parts.counted import Keyed, Lifelong
 from outrider.bonuses.parts.counts import EpisodicCounts, LifelongCounts
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.bonuses.parts.slices import slice_size
 from outrider.core.jit import entry
+from outrider.core.transitions import Transitions
 
 # An episode's table has room for each detail to take about this many values.
 VALUES_PER_DETAIL = 32
@@ -52,6 +53,7 @@ class Scout(Lifelong, Keyed):
         """Whether large images count as coarse tiles, which each reward makes new again."""
 
     on_images = {"tiled": True, "capacity": 2**21}
+    saved = ("stages",)
 
     def build(self) -> None:
         super().build()
@@ -59,10 +61,9 @@ class Scout(Lifelong, Keyed):
         n_details = self._details(torch.from_numpy(self.inputs.layout.blank(1))).shape[1]
         self.visits = EpisodicCounts(self.context, VALUES_PER_DETAIL * n_details)
         self.episodes = LifelongCounts(self.options.capacity)
-        if self.options.tiled:
-            self.stages = np.zeros(self.context.num_envs, np.int64)
+        self.stages = np.zeros(self.context.num_envs, np.int64)
 
-    def observe(self, arrivals: Arrivals) -> NDArray:
+    def observe(self, arrivals: Transitions) -> NDArray:
         """Which details are new to the episode, as bits, and the stage. Replay stores them."""
         stages = self._next_stages(arrivals)
         # Each episode's first observation is counted too, and comes before the rest.
@@ -75,7 +76,7 @@ class Scout(Lifelong, Keyed):
         self.on_arrival.append(self._total(rarities))
         return np.hstack([np.packbits(new, axis=1), stages])
 
-    def current_reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Transitions) -> Tensor:
         details, memo = self._details(batch.next_obs), batch.memo.byte().cpu().numpy()
         bits, stages = np.hsplit(memo, [math.ceil(details.shape[1] / 8)])
         new = np.unpackbits(bits, axis=1, count=details.shape[1]) == 1
@@ -88,21 +89,21 @@ class Scout(Lifelong, Keyed):
             return rarities[:, 0] + np.sqrt(rarities[:, 1:].sum(axis=1))
         return rarities.sum(axis=1)
 
-    def _next_stages(self, arrivals: Arrivals) -> NDArray:
+    def _next_stages(self, arrivals: Transitions) -> NDArray:
         """[batch, 1]: the rewards that each episode has earned. It has no column unless `tiled`."""
         if not self.options.tiled:
             return np.zeros((len(arrivals.env), 0), np.uint8)
         paid = np.zeros(len(arrivals.env), bool) if arrivals.reward is None else arrivals.reward > 0
         return _count_rewards(self.stages, arrivals.env, arrivals.step, paid)
 
-    def opening_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
+    def first_visit_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
         changed = np.packbits(self._details(obs) != self._details(next_obs), axis=1)
         return torch.from_numpy(changed).to(self.device, torch.float32)
 
     def _details(self, rows: Tensor) -> NDArray:
         """[batch, details] keys, the whole's first."""
         found = []
-        for piece in rows.split(self.slice_size):
+        for piece in rows.split(slice_size(rows)):
             parts = self.keys.details(piece)
             stride = math.ceil(parts.shape[1] / MAX_DETAILS)
             found.append(np.column_stack([self.keys(piece), parts[:, ::stride]]))

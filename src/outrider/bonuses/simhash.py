@@ -10,8 +10,9 @@ from outrider.bonuses.parts.counted import Lifelong
 from outrider.bonuses.parts.counts import LifelongCounts
 from outrider.bonuses.parts.flat import Flat
 from outrider.bonuses.parts.keys import hash_rows
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.bonuses.parts.slices import in_slices
 from outrider.core.checks import Width
+from outrider.core.transitions import Transitions
 
 
 class SimHash(Lifelong):
@@ -41,13 +42,12 @@ class SimHash(Lifelong):
 
     def keys(self, rows: Tensor) -> NDArray:
         signs = (
-            self.in_slices(lambda piece: self.describe(piece) @ self.projection + self.offset, rows)
-            > 0
+            in_slices(lambda piece: self.describe(piece) @ self.projection + self.offset, rows) > 0
         )
         return hash_rows(np.packbits(signs.cpu().numpy(), axis=1))
 
-    def observe(self, arrivals: Arrivals) -> None:
+    def observe(self, arrivals: Transitions) -> None:
         self.on_arrival.append(self.counts.add(self.keys(arrivals.next_obs)))
 
-    def current_reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Transitions) -> Tensor:
         return torch.from_numpy(self.counts.inverse_root(self.keys(batch.next_obs))).to(self.device)

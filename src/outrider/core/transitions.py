@@ -35,6 +35,10 @@ class Transitions(NamedTuple):
     """The user's own measure of how hard `next_obs` is to reach."""
     memo: Tensor = UNKNOWN
     """What the bonus's `observe` returned for it."""
+    features: Tensor = UNKNOWN
+    """The outputs of the bonus's frozen networks. They hold until the bonus observes again."""
+    first_bonus: Tensor = UNKNOWN
+    """What a bonus's lifelong memory made of it on arrival. Only its first scoring has this."""
 
     def select(self, rows: Any) -> Transitions:
         return self._make(None if column is None else column[rows] for column in self)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.factory import BonusLike
 from outrider.core.errors import UsageError, import_extra
 from outrider.integrations.final_observations import copying_final_observations

@@ -9,11 +9,11 @@ import torch
 from gymnasium import Space
 from numpy.typing import NDArray
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import Bonus, add_rollout
 from outrider.bonuses.factory import BonusLike, make_bonus
-from outrider.bonuses.transitions import Batch
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
+from outrider.core.transitions import Transitions
 from outrider.networks.layout import as_array
 
 DEFAULT_BETA = 0.01
@@ -68,20 +68,21 @@ class BonusStream:
             raise UsageError(
                 f"A bonus that is already made takes no options, but got {sorted(options)}."
             )
-        self.bonus, self.beta, self.obs = bonus, beta, None
+        self.bonus, self.driver = bonus, bonus.new_driver()
+        self.beta, self.obs = beta, None
         self._unscored: list[tuple[Any, ...]] = []
-        self._unlearned: list[Batch] = []
+        self._unlearned: list[Transitions] = []
         self._n_unlearned = 0
 
     def start(self, obs: Any, which: NDArray | None = None) -> None:
         """The environments, or `which` of them, have been reset."""
         self.obs = copy.deepcopy(obs)  # an environment may write its next one into the same array
-        self.bonus.restart_episodes(which)
+        self.driver.restart_episodes(which)
 
     def start_some(self, obs: Any, which: NDArray) -> None:
         """Like `start`, where `obs` has rows only for the environments that were reset."""
         overwrite(self.obs, which, obs)
-        self.bonus.restart_episodes(which)
+        self.driver.restart_episodes(which)
 
     def add(
         self,
@@ -118,12 +119,12 @@ class BonusStream:
     def score(self) -> NDArray:
         """β·r_i of the [T, N] steps that were added since the last call."""
         steps, self._unscored = self._unscored, []
-        batch, scores = self.bonus.ingest(*stacked(steps))
+        batch, scores = add_rollout(self.driver, *stacked(steps))
         if batch is not None:
             self._learn(batch)
         return self.beta * scores
 
-    def _learn(self, batch: Batch) -> None:
+    def _learn(self, batch: Transitions) -> None:
         self._unlearned.append(batch)
         self._n_unlearned += len(batch.obs)
         if self._n_unlearned < LEARN_EVERY:
@@ -133,6 +134,7 @@ class BonusStream:
             columns = zip(
                 *((b.obs, b.action, b.next_obs, b.memo) for b in self._unlearned), strict=True
             )
-            batch = Batch.of(*map(torch.cat, columns))
+            obs, action, next_obs, memo = map(torch.cat, columns)
+            batch = Transitions(obs, action, next_obs, memo=memo)
         self._unlearned, self._n_unlearned = [], 0
-        self.bonus.learn(batch)
+        self.driver.learn(batch)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from gymnasium import Space
 
-from outrider.bonuses.base import Bonus, Context
+from outrider.bonuses.base import Context
+from outrider.bonuses.driver import BonusDriver
 from outrider.bonuses.factory import build_bonus
 from outrider.core.job import Job
 from outrider.core.seeding import Stream, stream_seed
@@ -89,7 +90,7 @@ def _envs(job: Job, count: int, counted: bool = False) -> VectorEnv:
     return make_envs(backend, job.source, count, job.env_threads, counted, job.task.normalisers)
 
 
-def _bonus(job: Job, plan: Blueprint) -> Bonus | None:
+def _bonus(job: Job, plan: Blueprint) -> BonusDriver | None:
     settings = plan.settings
     if settings.bonus == "none":
         return None

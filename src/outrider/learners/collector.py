@@ -15,9 +15,9 @@ from outrider.core.errors import RunError
 from outrider.envs.vector import Step, VectorEnv
 from outrider.learners.patience import Patience
 from outrider.learners.rooms import Rooms
+from outrider.learners.walked import Walked
 from outrider.networks.actions import ActionLayout
 from outrider.networks.layout import ObservationLayout
-from outrider.networks.state import Stateful
 
 # (time index in the rollout, which environments, their observations) → their actions
 Actor = Callable[[int, slice, NDArray], NDArray]
@@ -42,7 +42,7 @@ class Rollout(NamedTuple):
     room: NDArray
 
 
-class Collector(Stateful):
+class Collector(Walked):
     """With several groups of environments, the actor works on one while the others step."""
 
     unsaved = ("groups", "spans")

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from outrider.accel.graphed import Graphed
-from outrider.bonuses.base import Bonus
-from outrider.bonuses.transitions import Batch
+from outrider.bonuses.driver import BonusDriver
 from outrider.core.settings import DQNSettings
+from outrider.core.transitions import Transitions
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.replay import Replay
@@ -79,7 +79,9 @@ class QLearner(nn.Module):
 
 
 class DQN(Learner):
-    def __init__(self, blueprint: Blueprint, collector: Collector, bonus: Bonus | None, seed: int):
+    def __init__(
+        self, blueprint: Blueprint, collector: Collector, bonus: BonusDriver | None, seed: int
+    ):
         super().__init__(blueprint, collector, bonus, seed)
         settings, self.n_actions = blueprint.settings, blueprint.actions.n_features
         weights = [(settings.explorer_extrinsic_weight, settings.beta if bonus else 0.0)]
@@ -167,14 +169,14 @@ class DQN(Learner):
                 agent.target.load_state_dict(agent.online.state_dict())
 
         envs, chains, memos, within = replay.sample(count * size, settings.n_step, self.rng)
-        every_step = Batch.of(
+        every_step = Transitions(
             replay.observations(envs, chains["obs"]).to(self.device),
             torch.from_numpy(chains["action"].reshape(-1, 1).copy()).to(self.device),
             replay.observations(envs, chains["next_obs"]).to(self.device),
-            torch.from_numpy(memos).flatten(0, 1).to(self.device),
+            memo=torch.from_numpy(memos).flatten(0, 1).to(self.device),
         )
         if self.bonus:
-            every_step = self.bonus.prepare(every_step)
+            every_step = self.bonus.with_features(every_step)
         first = every_step.select(slice(0, None, settings.n_step))
         last_obs = every_step.next_obs[settings.n_step - 1 :: settings.n_step]
 

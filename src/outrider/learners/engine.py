@@ -21,7 +21,7 @@ from outrider.learners import assembly, checkpoint
 from outrider.learners.evaluation import play
 from outrider.learners.maps import draw_maps
 from outrider.learners.tensorboard import EventLog
-from outrider.networks.state import Stateful
+from outrider.learners.walked import Walked
 
 CHECKPOINT_SECONDS = 60.0
 # Vector steps between looks at the clock and at the signal to stop.
@@ -46,7 +46,7 @@ def train(job: Job, signals: NDArray) -> Results:
             raise RunError(str(error)) from None
 
 
-class Run(Stateful):
+class Run(Walked):
     def __init__(self, job: Job, cleanup: ExitStack):
         super().__init__()
         self.job, self.settings, self.seed = job, job.settings, int(job.seeds[0])

@@ -11,18 +11,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from outrider.bonuses.base import Bonus
-from outrider.bonuses.transitions import Batch
+from outrider.bonuses.driver import BonusDriver
 from outrider.core.errors import RunError
 from outrider.core.success import FAILED, UNFINISHED
 from outrider.core.tally import RECENT_EPISODES
+from outrider.core.transitions import Transitions
 from outrider.learners.advantages import finished_returns
 from outrider.learners.collector import Collector, Rollout
+from outrider.learners.walked import Walked
 from outrider.networks.actions import ActionLayout
 from outrider.networks.encoder import Encoder, OwnEncoder
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
-from outrider.networks.state import Stateful
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,12 @@ class Network(nn.Module):
         raise NotImplementedError
 
 
-class Learner(Stateful):
+class Learner(Walked):
     unsaved = ("seconds",)
 
-    def __init__(self, blueprint: Blueprint, collector: Collector, bonus: Bonus | None, seed: int):
+    def __init__(
+        self, blueprint: Blueprint, collector: Collector, bonus: BonusDriver | None, seed: int
+    ):
         super().__init__()
         self.settings, self.device = blueprint.settings, blueprint.device
         self.collector, self.bonus = collector, bonus
@@ -116,19 +118,24 @@ class Learner(Stateful):
             return np.where(rollout.outcomes == UNFINISHED, UNFINISHED, FAILED)
         return rollout.outcomes
 
-    def admit(self, rollout: Rollout, scored: bool = True) -> tuple[Batch, NDArray]:
+    def admit(self, rollout: Rollout, scored: bool = True) -> tuple[Transitions, NDArray]:
         """Show a rollout to the bonus. Returns its transitions, time-major, and [T, N] bonuses."""
         obs, action, next_obs = (
             rows.flatten(0, 1) for rows in (rollout.obs, rollout.action, rollout.next_obs)
         )
         if self.bonus is None:
-            return Batch.of(obs, action, next_obs, obs[:, :0].float()), np.zeros(rollout.done.shape)
+            return Transitions(obs, action, next_obs, memo=obs[:, :0].float()), np.zeros(
+                rollout.done.shape
+            )
         env, done = np.arange(len(obs)) % self.collector.num_envs, rollout.done.ravel()
         difficulty = rollout.difficulty.ravel() if self.settings.difficulty_key else None
         reward = self.task_rewards(rollout).ravel()
         with self.timed("bonus"):
-            batch, scores = self.bonus.admit(
-                obs, action, next_obs, env, done, difficulty, reward, scored
+            batch, scores = self.bonus.add(
+                Transitions(
+                    obs, action, next_obs, reward, done=done, env=env, difficulty=difficulty
+                ),
+                scored,
             )
         bonuses = scores.cpu().numpy().reshape(rollout.done.shape)
         if scored:

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from outrider.bonuses.transitions import Batch
 from outrider.envs.task import Task
 from outrider.learners.learner import Blueprint, Learner
 
@@ -29,16 +28,10 @@ def draw_maps(learner: Learner, blueprint: Blueprint, task: Task) -> dict[str, N
         # A state's bonus is the mean over the moves that lead to it, each as if a first visit.
         states, actions = np.divmod(np.arange(n_pairs), mdp.n_actions)
         successors = mdp.successors[0, states, actions, 0]
-        moves = Batch.of(
-            rows[states],
-            torch.from_numpy(actions[:, None]).to(blueprint.device),
-            rows[successors],
-            learner.bonus.opening_memo(rows[states], rows[successors]),
+        action = torch.from_numpy(actions[:, None]).to(blueprint.device)
+        bonuses = (
+            learner.bonus.score_first_visits(rows[states], action, rows[successors]).cpu().numpy()
         )
-        if learner.bonus.scale.count:
-            bonuses = learner.bonus.score(moves).cpu().numpy()
-        else:
-            bonuses = np.zeros(n_pairs)
         arrivals = np.bincount(successors, minlength=mdp.n_states).clip(1)
         maps["bonus"] = (np.bincount(successors, bonuses, mdp.n_states) / arrivals).astype("f4")
     return maps

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.accel.graphed import Graphed
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.driver import BonusDriver
 from outrider.core.settings import PPOSettings
 from outrider.core.success import COSTLY, ENDED, PAID, SUCCEEDED, UNFINISHED
 from outrider.core.tally import RECENT_EPISODES
@@ -42,7 +42,9 @@ def make_network(blueprint: Blueprint) -> Network:
 
 
 class PPO(Learner):
-    def __init__(self, blueprint: Blueprint, collector: Collector, bonus: Bonus | None, seed: int):
+    def __init__(
+        self, blueprint: Blueprint, collector: Collector, bonus: BonusDriver | None, seed: int
+    ):
         super().__init__(blueprint, collector, bonus, seed)
         settings = blueprint.settings
         with seeded(seed):

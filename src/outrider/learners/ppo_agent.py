@@ -15,8 +15,8 @@ from outrider.learners.advantages import vtrace
 from outrider.learners.collector import Rollout
 from outrider.learners.learner import Blueprint
 from outrider.learners.self_imitation import SelfImitation
+from outrider.learners.walked import Walked
 from outrider.networks.optimiser import Adam
-from outrider.networks.state import Stateful
 
 # The most bytes of observations that one forward pass outside of training takes.
 PASS_BYTES = 2**23
@@ -50,7 +50,7 @@ class Review(NamedTuple):
     """Before each step, and after the last."""
 
 
-class PPOAgent(Stateful):
+class PPOAgent(Walked):
     unsaved = ("streams",)
 
     def __init__(

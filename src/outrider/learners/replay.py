@@ -14,8 +14,9 @@ from torch import Tensor
 
 from outrider.core.jit import entry
 from outrider.learners.collector import Rollout
+from outrider.learners.walked import Walked
 from outrider.networks.layout import ObservationLayout
-from outrider.networks.state import Stateful, freeze, thaw
+from outrider.networks.state import freeze, thaw
 
 # `obs` and `next_obs` count frames from the start of training; the ring's index is a remainder.
 TRANSITION = np.dtype(
@@ -73,7 +74,7 @@ def _write(rings: NDArray, written: NDArray, stacks: NDArray, starts: NDArray) -
                 starts[which, t, env] = written[env] - depth
 
 
-class Replay(Stateful):
+class Replay(Walked):
     unsaved = ("rings", "transitions", "memos")
 
     def __init__(self, layout: ObservationLayout, size: int, num_envs: int, rollout_length: int):
@@ -148,10 +149,7 @@ class Replay(Stateful):
         used = [
             torch.from_numpy(ring[:n]) for ring, n in zip(self.rings, self.written, strict=True)
         ]
-        rest = {
-            name: freeze(getattr(self, name)[: self.end], set())
-            for name in ("transitions", "memos")
-        }
+        rest = {name: freeze(getattr(self, name)[: self.end]) for name in ("transitions", "memos")}
         return {"rest": super().get_extra_state() | rest, "rings": used}
 
     def set_extra_state(self, state: dict) -> None:

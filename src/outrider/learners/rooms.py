@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.tally import RECENT_EPISODES
-from outrider.networks.state import Stateful
+from outrider.learners.walked import Walked
 
 # A room's number is one byte of the console's memory.
 N_ROOMS = 256
 
 
-class Rooms(Stateful):
+class Rooms(Walked):
     def __init__(self, num_envs: int):
         super().__init__()
         self.steps, self.bonus = np.zeros(N_ROOMS), np.zeros(N_ROOMS)

@@ -13,8 +13,8 @@ from outrider.core.success import ENDED, SUCCEEDED, UNFINISHED
 from outrider.learners.actor_critic import ActorCritic
 from outrider.learners.collector import Rollout
 from outrider.learners.learner import Blueprint
+from outrider.learners.walked import Walked
 from outrider.networks.optimiser import Adam
-from outrider.networks.state import Stateful
 
 if TYPE_CHECKING:
     from outrider.learners.ppo_agent import Review
@@ -56,7 +56,7 @@ def _gradient_step(
     return gains
 
 
-class SelfImitation(Stateful):
+class SelfImitation(Walked):
     """A ring of steps and their extrinsic returns, from episodes that succeeded, were paid, or
     ended their costs.
     """

@@ -1,74 +1,109 @@
 """Modules whose `state_dict` is complete, and loads with `torch.load(weights_only=True)`."""
 
 import copy
-import sys
-import warnings
+import math
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from enum import Enum
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from compression import zstd
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
-from gymnasium import Space
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 PLAIN = (bool, int, float, str, bytes, type(None))
 SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, deque)}
-_MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
+# Arrays of this many bytes are compressed. They are mostly empty tables, or frames that are alike.
+LARGE_ARRAY = 2**16
 
 
-class _NotData(Exception):
-    pass
+class NotData(TypeError):
+    """A value can be neither saved nor restored without running code that a file names."""
 
 
-def freeze(value: Any, seen: set[int]) -> Any:
-    """Data as nested (tag, content) pairs of tensors and plain values. `seen` has the ids of the
-    objects that are saved already.
+class Stateful(nn.Module):
+    """Saves, besides parameters and buffers, the attributes that it and its bases name in `saved`.
+
+    These may hold numbers, arrays, tensors, random generators, optimisers, and containers of them.
+    Loading ignores any other name, and leaves alone an attribute that the state lacks.
     """
+
+    saved: ClassVar[tuple[str, ...]] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Counters change at every step, and a module's checks on assignment take microseconds.
+        if type(value) is int and name in self.__dict__:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {name: freeze(getattr(self, name)) for name in saved_names(type(self))}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        for name in saved_names(type(self)):
+            if name in state:
+                setattr(self, name, thaw(state[name], getattr(self, name, None)))
+
+
+def saved_names(kind: type) -> list[str]:
+    return sorted({name for base in kind.__mro__ for name in vars(base).get("saved", ())})
+
+
+def _refuse(value: Any, *_: Any) -> Any:
+    raise NotData(f"A {type(value).__name__} is not data, so it cannot be saved or restored.")
+
+
+def freeze(value: Any, otherwise: Callable[[Any], Any] = _refuse) -> Any:
+    """Data as nested (tag, content) pairs of tensors and plain values. Anything that is not data
+    is given to `otherwise`.
+    """
+
+    def inner(item: Any) -> Any:
+        return freeze(item, otherwise)
+
     kind = type(value)
     if kind in PLAIN:
         return value
     if isinstance(value, Tensor):
         return "tensor", value.detach()
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        flat = torch.from_numpy(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
-        return "array", (flat, np.lib.format.dtype_to_descr(value.dtype), value.shape)
+        return _freeze_array(value)
     if kind is np.random.Generator:
-        return "numpy generator", freeze(value.bit_generator.state, seen)
+        return "numpy generator", inner(value.bit_generator.state)
     if kind is torch.Generator:
         return "torch generator", (value.get_state(), str(value.device))
     if kind in SEQUENCES.values():
-        return kind.__name__, [freeze(item, seen) for item in value]
+        return kind.__name__, [inner(item) for item in value]
+    if _is_named_tuple(kind):
+        return "named tuple", (kind.__name__, inner(value._asdict()))
     if isinstance(value, dict):
-        return "dict", [(freeze(key, seen), freeze(item, seen)) for key, item in value.items()]
+        return "dict", [(inner(key), inner(item)) for key, item in value.items()]
     if _has_state_dict(value):
-        return "state dict", freeze(value.state_dict(), seen)
-    if _is_helper(value):
-        is_new = id(value) not in seen
-        seen.add(id(value))
-        return "helper", _freeze_attributes(value, seen) if is_new else None
-    raise _NotData
+        return "state dict", inner(value.state_dict())
+    return otherwise(value)
 
 
-def thaw(frozen: Any, present: Any = None) -> Any:
+def thaw(frozen: Any, present: Any = None, otherwise: Callable[[Any, Any], Any] = _refuse) -> Any:
     """The inverse of `freeze`. The `present` value lends its device, or its kind of container.
     An object can only be filled in, since making one would run code that the file names.
     """
+
+    def inner(item: Any, present: Any = None) -> Any:
+        return thaw(item, present, otherwise)
+
     if type(frozen) in PLAIN:
         return frozen
     tag, content = frozen
     if tag == "tensor":
         return _thaw_tensor(content, present)
-    if tag == "array":
-        flat, description, shape = content
-        dtype = np.lib.format.descr_to_dtype(description)
-        return flat.cpu().numpy().view(dtype).reshape(shape).copy()[()]
+    if tag in ("array", "compressed array"):
+        return _thaw_array(*content, is_compressed=tag != "array")
     if tag == "numpy generator":
         generator = np.random.default_rng(0) if present is None else present
-        generator.bit_generator.state = thaw(content)
+        generator.bit_generator.state = inner(content)
         return generator
     if tag == "torch generator":
         return torch.Generator(content[1]).set_state(content[0].cpu())
@@ -77,20 +112,62 @@ def thaw(frozen: Any, present: Any = None) -> Any:
         mapping = copy.copy(before)
         mapping.clear()
         for key, item in content:
-            name = thaw(key)
-            mapping[name] = thaw(item, before.get(name))
+            name = inner(key)
+            mapping[name] = inner(item, before.get(name))
         return mapping
     if tag in SEQUENCES:
         alike = isinstance(present, list | tuple) and len(present) == len(content)
-        items = map(thaw, content, present if alike else [None] * len(content), strict=True)
+        items = map(inner, content, present if alike else [None] * len(content), strict=True)
         return deque(items, present.maxlen) if isinstance(present, deque) else SEQUENCES[tag](items)
+    if tag == "named tuple":
+        name, fields = content
+        if _is_named_tuple(type(present)):
+            return present._replace(**inner(fields, present._asdict()))
+        return _named_tuple(name, inner(fields))
     if tag == "state dict" and _has_state_dict(present):
-        present.load_state_dict(thaw(content))
-    elif not _is_helper(present):
-        raise _NotData
-    elif content is not None:
-        _thaw_attributes(content, present)
-    return present
+        present.load_state_dict(inner(content))
+        return present
+    return otherwise(present, content)
+
+
+def _freeze_array(array: NDArray | np.generic) -> Any:
+    tag, raw = "array", np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    if len(raw) >= LARGE_ARRAY:
+        tag = "compressed array"
+        raw = np.frombuffer(zstd.compress(raw.data, level=1), np.uint8).copy()
+    return tag, (torch.from_numpy(raw), np.lib.format.dtype_to_descr(array.dtype), array.shape)
+
+
+def _thaw_array(stored: Tensor, description: Any, shape: Any, is_compressed: bool) -> Any:
+    dtype, raw = np.lib.format.descr_to_dtype(description), stored.cpu().numpy()
+    if is_compressed:
+        raw = np.frombuffer(_decompress(raw, math.prod(shape) * dtype.itemsize), np.uint8)
+    return raw.view(dtype).reshape(shape).copy()[()]
+
+
+def _decompress(raw: NDArray, size: int) -> bytes:
+    """It stops just past the expected size, so that a damaged file cannot fill the memory."""
+    decompressor = zstd.ZstdDecompressor()
+    try:
+        content = decompressor.decompress(raw.data, max_length=size + 1)
+    except zstd.ZstdError as error:
+        raise ValueError(f"A compressed array is damaged: {error}") from error
+    if len(content) != size or not decompressor.eof:
+        raise ValueError(f"A compressed array does not hold the {size:,} bytes of its shape.")
+    return content
+
+
+def _is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def _named_tuple(name: str, fields: dict[str, Any]) -> Any:
+    """The class is sought among those already defined, so it may move to another module."""
+    kinds: list[Any] = [kind for kind in tuple.__subclasses__() if _is_named_tuple(kind)]
+    for kind in reversed(kinds):
+        if kind.__name__ == name and fields.keys() <= set(kind._fields):
+            return kind(**fields)
+    raise NotData(f"No named tuple {name} has the fields {list(fields)}.")
 
 
 def _thaw_tensor(saved: Tensor, present: Any) -> Tensor:
@@ -108,63 +185,6 @@ def _thaw_tensor(saved: Tensor, present: Any) -> Tensor:
 def _has_state_dict(value: Any) -> bool:
     """An optimiser or a network that no module has registered."""
     return isinstance(value, torch.optim.Optimizer | nn.Module) and not isinstance(value, Stateful)
-
-
-def _is_helper(value: Any) -> bool:
-    """An object of the user's, such as a running mean."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    is_own = packages - sys.stdlib_module_names and "outrider" not in packages
-    has_state = hasattr(value, "__dict__") and not isinstance(value, type | Enum | Space)
-    return has_state and bool(is_own or type(value) is SimpleNamespace)
-
-
-def _freeze_attributes(owner: Any, seen: set[int]) -> dict[str, Any]:
-    unsaved = {*_MODULE_ATTRIBUTES, *owner.unsaved} if isinstance(owner, Stateful) else set()
-    state = {}
-    for name in sorted(vars(owner).keys() - unsaved):
-        with suppress(_NotData, RecursionError):
-            state[name] = freeze(vars(owner)[name], seen)
-    return state
-
-
-def _thaw_attributes(state: dict[str, Any], owner: Any) -> None:
-    # What is data now, and missing from the state, had turned into something else by then.
-    # In Outrider's own classes it is only newer than the state.
-    is_ours = type(owner).__module__.startswith("outrider.")
-    lost = set() if is_ours else _freeze_attributes(owner, set()).keys() - state.keys()
-    for name, frozen in state.items():
-        try:
-            vars(owner)[name] = thaw(frozen, vars(owner).get(name))
-        except _NotData:
-            lost.add(name)
-    for name in sorted(lost):
-        warnings.warn(
-            f"{type(owner).__name__}.{name} could not be restored. Keep state in numbers, "
-            "arrays, tensors, containers of these, or objects that `build` creates.",
-            stacklevel=1,
-        )
-
-
-class Stateful(nn.Module):
-    """Saves, besides parameters and buffers, every attribute that is data: numbers, arrays,
-    tensors, random generators, optimisers, and containers and plain objects of these. Names in
-    `unsaved` are left out.
-    """
-
-    unsaved: tuple[str, ...] = ()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Counters change at every step, and a module's checks on assignment take microseconds.
-        if type(value) is int and name in self.__dict__:
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return _freeze_attributes(self, set())
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        _thaw_attributes(state, self)
 
 
 class Modules[Member: nn.Module](nn.ModuleList):

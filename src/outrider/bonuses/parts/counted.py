@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.base import Bonus
+from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.parts.keys import StateKeys
-from outrider.bonuses.transitions import Arrivals, Batch
+from outrider.core.transitions import Transitions
 
 
 class Lifelong(Bonus):
@@ -23,21 +23,21 @@ class Lifelong(Bonus):
 
     unsaved = ("on_arrival",)
 
-    def current_reward(self, batch: Batch) -> Tensor:
+    def current_reward(self, batch: Transitions) -> Tensor:
         """The raw bonus under the memory as it stands now."""
         raise NotImplementedError
 
-    def memo_of(self, arrivals: Arrivals) -> Tensor:
+    def fit_inputs(self, arrivals: Transitions) -> Iterator[Transitions]:
         self.on_arrival: list[NDArray] = []
-        return super().memo_of(arrivals)
+        return super().fit_inputs(arrivals)
 
-    def first_reward(self, batch: Batch, env: NDArray) -> Tensor:
+    def first_reward(self, batch: Transitions) -> Tensor:
         # They pass through `reward`, so that a subclass which overrides it still has its say.
         rewards = torch.from_numpy(np.concatenate(self.on_arrival)).to(self.device)
-        return super().first_reward(batch._replace(on_arrival=rewards[:, None]), env)
+        return super().first_reward(batch._replace(first_bonus=rewards))
 
-    def reward(self, batch: Batch) -> Tensor:
-        return batch.on_arrival[:, 0] if batch.on_arrival.shape[1] else self.current_reward(batch)
+    def reward(self, batch: Transitions) -> Tensor:
+        return self.current_reward(batch) if batch.first_bonus is None else batch.first_bonus
 
 
 class Keyed(Bonus):
@@ -53,14 +53,10 @@ class Keyed(Bonus):
             self.inputs, self.options.cells, getattr(self.options, "tiled", False)
         )
 
-    def update_inputs(self, rows: Tensor) -> None:
-        """The grid follows the inputs' statistics, so `memo_of` updates them piece by piece."""
+    def fit_inputs(self, arrivals: Transitions) -> Iterator[Transitions]:
+        return self._pieces(arrivals)
 
-    def memo_of(self, arrivals: Arrivals) -> Tensor:
-        memo_of = super().memo_of
-        return torch.cat([memo_of(piece) for piece in self._pieces(arrivals)])
-
-    def _pieces(self, arrivals: Arrivals) -> Iterator[Arrivals]:
+    def _pieces(self, arrivals: Transitions) -> Iterator[Transitions]:
         """Fits the grid to each piece and yields it. A piece is one row, or leaves the grid alone.
 
         The grid changes ever more rarely, so nearly every batch is a single piece.
@@ -87,5 +83,5 @@ class Keyed(Bonus):
         self.keys.update(rows)
 
     def _grid(self) -> bytes:
-        """The keys' own attributes, in a form that is quick to compare and can be restored."""
-        return pickle.dumps({k: v for k, v in vars(self.keys).items() if not k.startswith("_")})
+        """The keys' state, in a form that is quick to compare and can be restored."""
+        return pickle.dumps({name: getattr(self.keys, name) for name in self.keys.saved})

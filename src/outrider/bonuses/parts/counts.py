@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.bonuses.base import Context
-from outrider.bonuses.transitions import Arrivals
 from outrider.core.jit import entry, inlined
+from outrider.core.transitions import Transitions
 from outrider.networks.state import Stateful
 
 SLOT = np.dtype([("key", "u8"), ("era", "u4"), ("count", "u4")])
@@ -73,6 +73,8 @@ def _add_in_episodes(
 
 
 class LifelongCounts(Stateful):
+    saved = ("table",)
+
     def __init__(self, capacity: int):
         super().__init__()
         self.table = np.zeros((1, capacity), SLOT)
@@ -87,6 +89,8 @@ class LifelongCounts(Stateful):
 
 
 class EpisodicCounts(Stateful):
+    saved = ("tables", "eras")
+
     def __init__(self, context: Context, further_keys: int = 0):
         """There is room for a new key at each step of an episode, and for `further_keys`."""
         super().__init__()
@@ -95,7 +99,7 @@ class EpisodicCounts(Stateful):
         self.eras = np.ones(context.num_envs, np.int64)
 
     def add(
-        self, arrivals: Arrivals, keys_of: Callable[[Tensor], NDArray]
+        self, arrivals: Transitions, keys_of: Callable[[Tensor], NDArray]
     ) -> tuple[NDArray, NDArray]:
         """The [batch, k] keys of the states arrived in, and each one's count in its episode so
         far, itself and the episode's first state included.

@@ -1,17 +1,15 @@
 """Features learned by guessing the action between two states, and a model of what comes next."""
 
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from outrider.bonuses.base import encoder_hidden
+from outrider.bonuses.bonus import Bonus
+from outrider.core.transitions import Transitions
 from outrider.networks.encoder import MLP, in_bfloat16
-
-if TYPE_CHECKING:
-    from outrider.bonuses.base import Bonus
-    from outrider.bonuses.transitions import Batch
 
 
 class Model(MLP):
@@ -32,13 +30,13 @@ class Embedding(nn.Module):
     def __init__(self, bonus: Bonus):
         super().__init__()
         options, self.actions, self.inputs = bonus.options, bonus.context.actions, bonus.inputs
-        self.encoder = bonus.network(options.features, bonus.dense_part(options.hidden))
+        self.encoder = bonus.network(options.features, encoder_hidden(bonus))
         self.inverse = Model(bonus, 2 * options.features, self.actions.n_features, last_gain=0.1)
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.encoder(self.inputs(rows))
 
-    def both(self, batch: Batch) -> tuple[Tensor, ...]:
+    def both(self, batch: Transitions) -> tuple[Tensor, ...]:
         """φ(s) and φ(s′), in one pass."""
         return self(torch.cat([batch.obs, batch.next_obs])).chunk(2)
 

@@ -64,6 +64,8 @@ class StateKeys(Stateful):
     If `tiled`, a large image counts as its coarse tiles.
     """
 
+    saved = ("cells", "whole", "low", "high", "unbounded", "fitted_at", "ranges", "extremes")
+
     def __init__(self, inputs: Inputs, cells: int = 4096, tiled: bool = False):
         super().__init__()
         self.inputs, self.cells = inputs, cells

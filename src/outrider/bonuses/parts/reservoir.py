@@ -10,6 +10,7 @@ from outrider.networks.state import Stateful
 
 class Reservoir(Stateful):
     items: Tensor
+    saved = ("seen",)
 
     def __init__(self, capacity: int, example: Tensor):
         super().__init__()

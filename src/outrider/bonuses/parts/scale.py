@@ -10,6 +10,8 @@ from outrider.networks.state import Stateful
 
 # How many steps "recent" averages over, and its discount.
 RECENT, RECENT_GAMMA = 40_000.0, 0.98
+# The discount of "returns", as in RND.
+GAMMA = 0.99
 
 
 @entry
@@ -51,9 +53,11 @@ class Scale(Stateful):
     the latest such sums, so a bonus that fades keeps a value of about 1. Bonuses are never centred.
     """
 
-    def __init__(self, method: str, num_envs: int, gamma: float = 0.99):
+    saved = ("method", "carried", "count", "mean", "variance")
+
+    def __init__(self, method: str, num_envs: int):
         super().__init__()
-        self.method, self.gamma = method, gamma
+        self.method = method
         self.carried = np.zeros(num_envs)
         self.count, self.mean, self.variance = 0, 0.0, 0.0
 
@@ -65,7 +69,7 @@ class Scale(Stateful):
         samples = bonuses.astype(np.float64)
         if not np.isfinite(samples).all():
             raise FloatingPointError("The bonus is NaN or infinite; its network may have diverged.")
-        window, gamma = (RECENT, RECENT_GAMMA) if self.method == "recent" else (1e300, self.gamma)
+        window, gamma = (RECENT, RECENT_GAMMA) if self.method == "recent" else (1e300, GAMMA)
         if self.method in ("returns", "recent"):
             samples = filter_returns(self.carried, samples, env, gamma)
         self.count, self.mean, self.variance, divisors = _running_divisors(

@@ -1,0 +1,69 @@
+"""Saving every attribute of a user's bonus that is data, so that its author declares nothing."""
+
+import sys
+import warnings
+from contextlib import suppress
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+from gymnasium import Space
+from torch import nn
+
+from outrider.networks.state import NotData, freeze, saved_names, thaw
+
+_MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
+
+
+def is_built_in(thing: object) -> bool:
+    return type(thing).__module__.startswith("outrider.")
+
+
+def freeze_attributes(owner: Any, seen: set[int]) -> dict[str, Any]:
+    """`seen` has the ids of the helpers that are saved already, which may refer to each other."""
+
+    def freeze_helper(value: Any) -> Any:
+        if not _is_helper(value):
+            raise NotData
+        is_new = id(value) not in seen
+        seen.add(id(value))
+        return "helper", freeze_attributes(value, seen) if is_new else None
+
+    unsaved = {*_MODULE_ATTRIBUTES, *owner.unsaved} if isinstance(owner, nn.Module) else set()
+    state = {}
+    for name in sorted(vars(owner).keys() - unsaved):
+        with suppress(NotData, RecursionError):
+            state[name] = freeze(vars(owner)[name], freeze_helper)
+    return state
+
+
+def thaw_attributes(state: dict[str, Any], owner: Any) -> None:
+    # What is data now, and missing from the state, had turned into something else by then.
+    lost = freeze_attributes(owner, set()).keys() - state.keys() - set(saved_names(type(owner)))
+    for name, frozen in state.items():
+        try:
+            vars(owner)[name] = thaw(frozen, vars(owner).get(name), _thaw_helper)
+        except NotData:
+            lost.add(name)
+    for name in sorted(lost):
+        warnings.warn(
+            f"{type(owner).__name__}.{name} could not be restored. Keep state in numbers, "
+            "arrays, tensors, containers of these, or objects that `build` creates.",
+            stacklevel=1,
+        )
+
+
+def _thaw_helper(present: Any, attributes: dict[str, Any] | None) -> Any:
+    if not _is_helper(present):
+        raise NotData
+    if attributes is not None:
+        thaw_attributes(attributes, present)
+    return present
+
+
+def _is_helper(value: Any) -> bool:
+    """An object of the user's, such as a running mean."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    is_own = packages - sys.stdlib_module_names and "outrider" not in packages
+    has_state = hasattr(value, "__dict__") and not isinstance(value, type | Enum | Space)
+    return has_state and bool(is_own or type(value) is SimpleNamespace)
