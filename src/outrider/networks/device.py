@@ -1,5 +1,11 @@
 """Choosing where networks compute, and in what precision."""
 
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 
 from outrider.core.errors import UsageError, unknown
@@ -7,7 +13,11 @@ from outrider.core.errors import UsageError, unknown
 
 def choose_device(name: str | torch.device) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        if reason := _why_unusable(torch.device("cuda")):
+            warnings.warn(f"{reason}, so the CPU is used.", stacklevel=1)
+        return torch.device("cpu" if reason else "cuda")
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -16,7 +26,43 @@ def choose_device(name: str | torch.device) -> torch.device:
         raise UsageError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UsageError(f"Device {name!r} is not available: PyTorch sees no such GPU.")
+    if device.type == "cuda" and (reason := _why_unusable(device)):
+        raise UsageError(f"{reason}. Install a build that has, or use device=cpu.")
     return device
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    """Without an index, "cuda" stands for every GPU, since a run may get any of them."""
+    gpus = range(torch.cuda.device_count()) if device.index is None else [device.index]
+    # Builds for AMD's GPUs name their targets in another way, and are trusted.
+    targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for index in gpus if targets else ():
+        with warnings.catch_warnings(action="ignore"):  # PyTorch says the same at great length
+            major, minor = torch.cuda.get_device_capability(index)
+        # Machine code (sm) runs within its major version, and PTX (compute) on any later GPU.
+        if not any(
+            (int(its_major), int(its_minor)) <= (major, minor)
+            and (kind == "compute" or int(its_major) == major)
+            for kind, its_major, its_minor in targets
+        ):
+            gpu = f"{torch.cuda.get_device_name(index)} (compute capability {major}.{minor})"
+            return f"PyTorch {torch.__version__} has no kernels for the {gpu}"
+    return None
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """Turn off TF32, with which a GPU rounds the factors of float32 products to 10 bits."""
+    cudnn: Any = torch.backends.cudnn
+    backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
