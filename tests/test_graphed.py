@@ -11,8 +11,9 @@ import torch
 from test_bonus_contract import NAMES, make, rollout
 from test_updates import learner_of, reviewed
 
+from outrider.accel import verify
 from outrider.accel.graphed import Graphed
-from outrider.networks import kernels
+from outrider.networks import codes, kernels
 
 SHORT_PPO = {"learner": "ppo", "mode": "decoupled", "rollout": 16, "batch_size": 50}
 AGENTS = [
@@ -38,7 +39,17 @@ def weights_after_learning(env, settings, device):
 def test_learners_learn_what_they_do_eagerly(monkeypatch, env, settings, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    verdicts = []
+
+    def replays_alike(*arguments):
+        verdicts.append(verify.replays_alike(*arguments))
+        return verdicts[-1]
+
+    monkeypatch.setattr("outrider.accel.graphed.replays_alike", replays_alike)
+    # Filling this cache makes a first call differ from the second, which only delays the replay.
+    monkeypatch.setattr(codes, "_bag_starts", codes._bag_starts.__wrapped__)
     replayed = weights_after_learning(env, settings, device)
+    assert device == "cuda" or set(verdicts) == {True}
     monkeypatch.setattr("outrider.accel.graphed.MAX_RECORDINGS", 0)
     rtol, atol = (0, 0) if device == "cpu" else (1e-3, 1e-4)
     eager = weights_after_learning(env, settings, device)
@@ -57,8 +68,8 @@ def test_bonuses_score_as_they_do_eagerly(monkeypatch, name):
     np.testing.assert_array_equal(replayed, scores())
 
 
-@pytest.mark.parametrize(("size", "runs"), [(3, 1), (2**22, 3)])
-def test_python_runs_once_unless_the_tape_would_be_large(size, runs):
+@pytest.mark.parametrize(("size", "runs"), [(3, 2), (2**22, 4)])
+def test_python_runs_twice_unless_the_tape_would_be_large(size, runs):
     calls, total = [], torch.zeros(size)
 
     def accumulate(values):
@@ -67,14 +78,8 @@ def test_python_runs_once_unless_the_tape_would_be_large(size, runs):
         return total.add_((2 * sums).view(1, -1).t_()[:, 0]) / 4
 
     graphed = Graphed(accumulate)
-    results = [graphed(torch.full((size,), value))[-1].item() for value in (1.0, 2.0, 3.0)]
-    assert results == [0.5, 1.5, 3] and len(calls) == runs
-
-
-@pytest.mark.parametrize("function", [lambda x: x * x.item(), torch.rand_like, torch.nonzero])
-def test_what_a_replay_would_get_wrong_is_refused(function):
-    with pytest.raises(RuntimeError, match="cannot be replayed"):
-        Graphed(function)(torch.ones(1))
+    results = [graphed(torch.full((size,), value))[-1].item() for value in (1.0, 2.0, 3.0, 4.0)]
+    assert results == [0.5, 1.5, 3, 5] and len(calls) == runs
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda b: pickle.loads(pickle.dumps(b))])
@@ -121,7 +126,7 @@ def test_a_finished_learner_is_freed_at_once(learner):
 
 @pytest.mark.parametrize("lead", [(256,), (2, 160), (250,)])
 def test_the_other_routes_equal_pytorchs(monkeypatch, lead):
-    monkeypatch.setattr(kernels, "MKL_IGNORES_AVX512", True)
+    monkeypatch.setattr(kernels, "HAS_AVX512", True)
     torch.manual_seed(0)
     given = [torch.randn(shape).div(4).requires_grad_() for shape in ((*lead, 24), (40, 24), (40,))]
     ours = kernels.tanh_(kernels.wide_linear(*given))

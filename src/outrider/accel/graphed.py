@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _get_current_dispatch_mode
+from torch.utils._pytree import tree_any_only
 
 from outrider.accel.tape import Tape
+from outrider.accel.verify import replays_alike, snapshot
 
+# The first call may set things up, so on a CPU the second and third have another chance to agree.
 WARMUP_CALLS = 3
 # Each recording keeps its memory, so further shapes run eagerly.
 MAX_RECORDINGS = 4
@@ -24,10 +28,15 @@ class _Recording(NamedTuple):
 
 
 class Graphed:
-    """`function` maps tensors to tensors, changes state only in place, draws no random numbers
-    and never reads a tensor's value. It is recorded once for each set of shapes, and from then on
-    the Python numbers that it reads are fixed, and the tensors must not move in memory. What it
-    returns is overwritten by the next call.
+    """Calls `function`, and after the first few calls with each set of shapes, replays it.
+
+    The function takes tensors, returns tensors or containers of them, and changes state only in
+    place. Drawing random numbers or reading a tensor's value is an error. On a CPU, it is replayed
+    only if two calls in a row did the same thing and a replay matched one of them to the bit;
+    otherwise it stays eager.
+
+    No check can see the future: once replay begins, the Python numbers that the function reads are
+    fixed, and its tensors must not move in memory. What it returns is overwritten by the next call.
     """
 
     def __init__(self, function: Callable[..., Any], enabled: bool = True):
@@ -37,8 +46,9 @@ class Graphed:
         )
         self.enabled = enabled
         self._calls: Counter[Any] = Counter()
+        self._unverified: dict[Any, Tape] = {}
         self._recordings: dict[Any, _Recording | None] = {}
-        """None where it was too large to keep."""
+        """None where the function stays eager."""
 
     @property
     def function(self) -> Any:
@@ -49,42 +59,49 @@ class Graphed:
         return Graphed, (self.function, self.enabled)
 
     def __call__(self, *arguments: Tensor) -> Any:
-        shapes = tuple([argument.shape for argument in arguments])
-        if recording := self._recordings.get(shapes):
+        if not self.enabled or _needs_eager(arguments):
+            return self.function(*arguments)
+        key = (torch.is_grad_enabled(), *[(each.shape, each.dtype) for each in arguments])
+        if recording := self._recordings.get(key):
             for kept, argument in zip(recording.inputs, arguments, strict=True):
                 kept.copy_(argument)
             recording.replay()
-            return recording.outputs
-        if not self._may_record(shapes, arguments[0].device):
+            return _repacked(recording.outputs)
+        is_one_too_many = key not in self._calls and len(self._calls) >= MAX_RECORDINGS
+        if key in self._recordings or is_one_too_many:
             return self.function(*arguments)
+        self._calls[key] += 1
         if not arguments[0].is_cuda:
-            return self._tape(shapes, arguments)
-        self._calls[shapes] += 1
+            return self._tape(key, arguments)
         with torch.cuda.device(arguments[0].device):
-            if self._calls[shapes] <= WARMUP_CALLS:
+            if self._calls[key] <= WARMUP_CALLS:
                 return self._warm_up(arguments)
-            self._recordings[shapes] = self._capture(_copies(arguments))
+            self._recordings[key] = self._capture(_copies(arguments))
         return self(*arguments)
 
-    def _may_record(self, shapes: Any, device: torch.device) -> bool:
-        if (
-            not self.enabled
-            or shapes in self._recordings
-            or len(self._recordings) >= MAX_RECORDINGS
-        ):
-            return False
-        # A caller's autocast would hand it stale copies of weights, and anomaly mode reads values.
-        return not (torch.is_autocast_enabled(device.type) or torch.is_anomaly_enabled())
-
-    def _tape(self, shapes: Any, arguments: tuple[Tensor, ...]) -> Any:
-        """Do the work, and record it."""
+    def _tape(self, key: Any, arguments: tuple[Tensor, ...]) -> Any:
+        """Do the work eagerly, record it, and check the previous call's recording against it."""
+        earlier = self._unverified.pop(key, None)
+        state_before = snapshot(earlier) if earlier else []
         with_gradients, inputs = torch.is_grad_enabled(), _copies(arguments)
-        with torch.inference_mode(False), torch.set_grad_enabled(with_gradients), Tape() as tape:
-            outputs = self.function(*inputs)
-        self._recordings[shapes] = (
-            _Recording(tape.replay, inputs, outputs) if tape.is_whole else None
-        )
-        return outputs
+        with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
+            tape = Tape(self.function, inputs)
+
+        # A replay would write only to its own copy of an argument, and builds no autograd graph.
+        written = [index for index, copy in enumerate(inputs) if copy._version]
+        for index in written:
+            arguments[index].copy_(inputs[index])
+        is_differentiable = tree_any_only(Tensor, lambda out: out.requires_grad, tape.outputs)
+
+        if written or is_differentiable or tape.is_too_large:
+            self._recordings[key] = None
+        elif earlier and replays_alike(earlier, tape, state_before):
+            self._recordings[key] = _Recording(tape.replay, inputs, tape.outputs)
+        elif self._calls[key] >= WARMUP_CALLS:
+            self._recordings[key] = None
+        else:
+            self._unverified[key] = tape
+        return _repacked(tape.outputs)
 
     def _capture(self, inputs: list[Tensor]) -> _Recording:
         """Record the work without doing it."""
@@ -107,6 +124,23 @@ class Graphed:
             outputs = self.function(*arguments)
         torch.cuda.synchronize()
         return outputs
+
+
+def _needs_eager(arguments: tuple[Tensor, ...]) -> bool:
+    """Whether the caller expects something of this call that a replay would skip."""
+    return (
+        torch.is_autocast_enabled("cuda" if arguments[0].is_cuda else "cpu")
+        or torch.is_anomaly_enabled()
+        or _get_current_dispatch_mode() is not None  # such as an enclosing function's tape
+        or any(argument.requires_grad for argument in arguments)
+    )
+
+
+def _repacked(outputs: Any) -> Any:
+    """The same tensors in new containers, so that a caller may add to a dict or take from it."""
+    if type(outputs) is dict:
+        return {name: _repacked(output) for name, output in outputs.items()}
+    return type(outputs)(map(_repacked, outputs)) if type(outputs) in (list, tuple) else outputs
 
 
 @torch.inference_mode(False)  # or only callers in that mode could write to them

@@ -5,58 +5,65 @@ the same arithmetic in the same memory and nothing else, so its results are the 
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
+from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils._pytree import tree_map, tree_map_only
 
-Step = Callable[[], Any]
+from outrider.accel.steps import Step, replay_step, tensors_in
 
 # A tape keeps every intermediate result. Past this, arithmetic is nearly all of the cost anyway.
-MAX_BYTES = 2**24
+MAX_OWN_BYTES = 2**24
+# Checking a tape takes two copies of the weights and other state that the function uses.
+MAX_STATE_BYTES = 2**28
 UNREPEATABLE = {
     torch.Tag.data_dependent_output,
     torch.Tag.dynamic_output_shape,
     torch.Tag.nondeterministic_seeded,
 }
-# Their results never vary, but a later step may write over them.
-CONSTANTS = {"ones_like", "zeros_like", "new_zeros", "zeros", "scalar_tensor"}
-# IEEE 754 fixes these results, and on few numbers NumPy takes a quarter of PyTorch's time.
-EXACT = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "eq": np.equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
+# These hand a tensor's values to Python without running any kernel that a tape would see.
+READERS = {
+    Tensor.tolist,
+    Tensor.numpy,
+    Tensor.__array__,
+    Tensor.__dlpack__,
+    Tensor.__reduce_ex__,
+    Tensor.apply_,
+    Tensor.map_,
+    Tensor.map2_,
 }
-FEW_NUMBERS = 4096
-# The commonest steps, which are quicker to call by their public names.
-PRODUCTS: dict[str, Any] = {"mm": torch.mm, "addmm": torch.addmm}
 
 
 class Tape(TorchDispatchMode):
-    """Records what runs inside `with`, backward passes included."""
+    """One call of a function, backward passes included. The tape keeps the `inputs` as its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any], inputs: list[Tensor]):
         super().__init__()
-        self.steps: list[Step] = []
-        self.bytes = 0
+        self.inputs, self.steps = inputs, list[Step]()
+        self.trace: list[Any] = []
+        """What each step does, and to which memory, in a form that two tapes can compare."""
+        self.state: dict[int, UntypedStorage] = {}
+        """By address, the memory that the steps use but did not allocate, such as weights."""
+        self._own: dict[int, tuple[int, Tensor]] = {}
+        """By address, the inputs and what the steps allocated, numbered in order."""
+        self._own_bytes = self._state_bytes = 0
+        self._claim(inputs)
+        with _RefuseReaders(), self:
+            self.outputs = function(*inputs)
+        self._note("return", self.outputs)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operation imports the compiler, which takes seconds
 
     @property
-    def is_whole(self) -> bool:
-        return self.bytes <= MAX_BYTES
+    def is_too_large(self) -> bool:
+        return self._own_bytes > MAX_OWN_BYTES or self._state_bytes > MAX_STATE_BYTES
 
     @np.errstate(all="ignore")  # as PyTorch does
     def replay(self) -> None:
@@ -66,94 +73,65 @@ class Tape(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if UNREPEATABLE.intersection(op.tags):
             raise RuntimeError(f"{op} reads a value or draws one, so it cannot be replayed.")
-        result = op(*args, **(kwargs or {}))
-        if not self.is_whole:
-            self.steps.clear()
+        kwargs = kwargs or {}
+        result = op(*args, **kwargs)
+        if self.is_too_large:
             return result
+        given = set(map(_address, tensors_in([args, *kwargs.values()])))
+        new = [tensor for tensor in tensors_in(result) if _address(tensor) not in given]
         writes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
-        size = _new_bytes(result, args)
-        if writes or size:  # anything else makes a view, which stays true by itself
-            self.steps.append(_step(op, *map(_aliased, (args, kwargs or {}, result))))
-            self.bytes += size
+        if writes or new:  # anything else makes a view, which stays true by itself
+            with torch._C.DisableTorchFunction():
+                self._claim(new)
+                self._note(op, (args, kwargs))
+                # Detached, so that autograd neither follows nor reshapes the step's tensors.
+                operands = tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))
+                self.steps.append(replay_step(op, *operands))
         return result
 
+    def _claim(self, tensors: list[Tensor]) -> None:
+        for tensor in filter(Tensor.numel, tensors):
+            self._own[_address(tensor)] = len(self._own), tensor.detach()
+            self._own_bytes += tensor.nbytes
 
-def outside_pytorch(function: Callable[..., Any], *arrays: Any) -> None:
-    """Call a function that writes into NumPy's views of tensors, which a tape would not notice."""
-    function(*arrays)
-    if isinstance(tape := _get_current_dispatch_mode(), Tape):
-        tape.steps.append(functools.partial(function, *arrays))
+    def _note(self, op: Any, operands: Any) -> None:
+        self.trace.append((op, tree_map(self._describe, operands)))
 
-
-def _step(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Step:
-    """The cheapest call that computes `result` again, in the memory that it already has."""
-    name = op.overloadpacket.__name__
-    if name in CONSTANTS:
-        return functools.partial(result.copy_, result.clone())
-    if name in ("clone", "_to_copy"):
-        return functools.partial(result.copy_, args[0])
-    exact = EXACT.get(name.removesuffix("_"))
-    if exact and len(args) == exact.nin and not kwargs and _are_few_floats(args, result):
-        operands = [a.numpy() if isinstance(a, Tensor) else np.array(a, np.float32) for a in args]
-        return functools.partial(exact, *operands, result.numpy())
-    if op._schema.is_mutable:
-        return functools.partial(op._op, *args, **kwargs)
-    if name in PRODUCTS:
-        return functools.partial(PRODUCTS[name], *args, **kwargs, out=result)
-    if writer := _out_variant(op):
-        return functools.partial(
-            writer._op, *args, **kwargs, **{writer._schema.arguments[-1].name: result}
-        )
-
-    targets = [*_tensors(result)]
-
-    def compute_and_copy() -> None:
-        torch._foreach_copy_(targets, [*_tensors(op._op(*args, **kwargs))])
-
-    return compute_and_copy
+    def _describe(self, value: Any) -> Any:
+        """A tensor by its place in memory, which may be new to `state`, and the rest by value."""
+        if not isinstance(value, Tensor):
+            return repr(value)
+        address = _address(value)
+        if address not in self._own and address not in self.state:
+            self.state[address] = value.untyped_storage()
+            self._state_bytes += self.state[address].nbytes()
+        memory = ("own", self._own[address][0]) if address in self._own else ("state", address)
+        return memory, value.storage_offset(), value.shape, value.stride(), value.dtype
 
 
-def _are_few_floats(args: Any, result: Tensor) -> bool:
-    """And need no broadcasting, at which NumPy is slow."""
-    return result.numel() <= FEW_NUMBERS and all(
-        tensor.dtype == torch.float32 and tensor.shape in ((), result.shape)
-        for tensor in _tensors(args)
-    )
+class _RefuseReaders(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in READERS:
+            raise RuntimeError(f"{func.__name__} reads values, so it cannot be replayed.")
+        if func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
+            # PyTorch suspends a mode inside each call, but a backward pass may run more Python.
+            with self:
+                return redispatch_function(func, types, args, kwargs or {})
+        return func(*args, **(kwargs or {}))
 
 
-@functools.cache
-def _out_variant(op: Any) -> Any:
-    """The overload that also takes a tensor to write into. Outside the core set, some resize it."""
-
-    def signature(arguments: Any) -> list[tuple[str, str]]:
-        return [(argument.name, str(argument.type)) for argument in arguments]
-
-    if {torch.Tag.core, torch.Tag.pointwise}.intersection(op.tags):
-        for name in op.overloadpacket.overloads():
-            variant = getattr(op.overloadpacket, name)
-            *others, last = variant._schema.arguments
-            if last.is_out and signature(others) == signature(op._schema.arguments):
-                return variant
-    return None
+def outside_pytorch(function: Callable[..., Any], *tensors: Tensor) -> None:
+    """Call a NumPy or Numba function on arrays that share the tensors' memory, so that a tape
+    repeats the call. The function must write its results into those arrays.
+    """
+    with torch._C.DisableTorchFunction():
+        arrays = [tensor.detach().numpy() for tensor in tensors]
+        function(*arrays)
+        tape = _get_current_dispatch_mode()
+        if isinstance(tape, Tape) and not tape.is_too_large:
+            tape._note(function, tensors)
+            tape.steps.append(functools.partial(function, *arrays))
 
 
-def _new_bytes(result: Any, args: Any) -> int:
-    given = {tensor.untyped_storage().data_ptr() for tensor in _tensors(args)}
-    return sum(t.nbytes for t in _tensors(result) if t.untyped_storage().data_ptr() not in given)
-
-
-def _tensors(nested: Any) -> Iterator[Tensor]:
-    if isinstance(nested, Tensor):
-        yield nested
-    elif isinstance(nested, list | tuple):
-        for inner in nested:
-            yield from _tensors(inner)
-
-
-def _aliased(nested: Any) -> Any:
-    """With each tensor replaced by a view that autograd neither follows nor reshapes."""
-    if isinstance(nested, dict):
-        return {name: _aliased(inner) for name, inner in nested.items()}
-    if isinstance(nested, list | tuple):
-        return [_aliased(inner) for inner in nested]
-    return nested.detach() if isinstance(nested, Tensor) else nested
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from outrider.learners.learner import Blueprint, Network
-from outrider.networks.encoder import MLP, dense
+from outrider.networks.encoder import ACTIVATIONS, MLP, dense
 from outrider.networks.inputs import Features, join
-from outrider.networks.kernels import ACTIVATIONS
 
 # How fast the values' scale follows their targets, for each rollout.
 VALUE_SCALE_RATE = 0.05

@@ -17,8 +17,7 @@ from outrider.core.transitions import Transitions
 from outrider.learners.collector import Collector
 from outrider.learners.learner import Blueprint, Learner, Network
 from outrider.learners.replay import Replay
-from outrider.networks.encoder import MLP
-from outrider.networks.kernels import ACTIVATIONS
+from outrider.networks.encoder import ACTIVATIONS, MLP
 from outrider.networks.optimiser import Adam
 from outrider.networks.state import Modules, seeded
 

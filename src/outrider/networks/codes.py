@@ -44,16 +44,15 @@ class _SumRows(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, weight: Tensor, rows: Tensor) -> Tensor:
-        context.arguments = rows.numpy(), len(weight)
+        context.arguments = rows, len(weight)
         return _sum_rows(weight, rows)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         # The gradient is a sum of rows too, with samples and categories changing places.
         rows, n_rows = context.arguments
-        lists = np.empty(rows.size, np.int32), np.empty(n_rows, np.int32)
-        outside_pytorch(_transpose, rows, *lists)
-        samples, starts = map(torch.from_numpy, lists)
+        samples, starts = rows.new_empty(rows.numel()), rows.new_empty(n_rows)
+        outside_pytorch(_transpose, rows, samples, starts)
         return torch.embedding_bag(gradient.float().contiguous(), samples, starts)[0], None
 
 

@@ -1,5 +1,6 @@
 """Networks that turn an observation's inputs into features."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -14,8 +15,15 @@ from outrider.core.errors import UsageError
 from outrider.networks.codes import CodeLayer
 from outrider.networks.convolutions import Convolutions
 from outrider.networks.inputs import Features, Inputs, join
-from outrider.networks.kernels import ACTIVATIONS, linear_for
+from outrider.networks.kernels import linear_for, tanh_
 from outrider.networks.patches import Patches
+
+# Each works in place.
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "tanh": tanh_,
+    "leaky_relu": functools.partial(functional.leaky_relu_, negative_slope=0.2),
+}
 
 
 def dense(n_in: int, n_out: int, gain: float = math.sqrt(2)) -> nn.Linear:

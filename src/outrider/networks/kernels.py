@@ -1,8 +1,7 @@
-"""The arithmetic of dense layers. PyTorch leaves it to Intel's MKL, which is slow on AMD's
-processors, so two operations go another way.
+"""Faster routes for two operations of dense layers on a CPU, where PyTorch's own kernels come from
+MKL, which leaves the widest vector instructions unused on some processors.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,18 +13,17 @@ from torch.nn import functional
 
 from outrider.accel.tape import outside_pytorch
 
-_CPU = torch.cpu.get_capabilities()
-MKL_IGNORES_AVX512 = _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Smaller products do not repay oneDNN's setting up, and PyTorch sends it no fewer images.
 WIDE_WEIGHTS, MANY_ROWS, IMAGES = 2**15, 256, 16
 
 
 def wide_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A large batch goes through oneDNN, as a 1×1 convolution, in little over half the time."""
+    """A large batch is computed as a 1×1 convolution, for which oneDNN always uses AVX-512."""
     *lead, n_in = values.shape
     rows = math.prod(lead)
     in_float32 = values.is_cpu and not torch.is_autocast_enabled("cpu")
-    if not (MKL_IGNORES_AVX512 and in_float32 and rows >= MANY_ROWS and rows % IMAGES == 0):
+    if not (HAS_AVX512 and in_float32 and rows >= MANY_ROWS and rows % IMAGES == 0):
         return functional.linear(values, weight, bias)
     images, kernel = values.reshape(IMAGES, -1, 1, n_in), weight.view(-1, 1, 1, n_in)
     result = functional.conv2d(images.movedim(3, 1), kernel.movedim(3, 1), bias)
@@ -37,12 +35,11 @@ def linear_for(weight: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
 
 
 class _NumpyTanh(torch.autograd.Function):
-    """In a tenth of the time."""
+    """NumPy's tanh, in place, which can take a tenth of the time of PyTorch's."""
 
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
-        array = values.detach().numpy()
-        outside_pytorch(np.tanh, array, array)
+        outside_pytorch(np.tanh, values, values)
         context.mark_dirty(values)
         context.save_for_backward(values)
         return values
@@ -56,11 +53,3 @@ def tanh_(values: Tensor) -> Tensor:
     if values.is_cpu and values.dtype == torch.float32:
         return _NumpyTanh.apply(values)
     return values.tanh_()
-
-
-# Each works in place.
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
-    "tanh": tanh_,
-    "leaky_relu": functools.partial(functional.leaky_relu_, negative_slope=0.2),
-}
