@@ -16,8 +16,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 import outrider
-from outrider.core.minigrid import CELL_CODES
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import CELL_CODES
 from outrider.envs.minigrid.compiled import GridEnvs
 
 MAZE, DOOR_KEY = "outrider/EmptyMaze-v0", "MiniGrid-DoorKey-8x8-v0"

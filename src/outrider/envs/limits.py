@@ -6,8 +6,8 @@ import sys
 import gymnasium
 from gymnasium import wrappers
 
-from outrider.core.minigrid import is_minigrid
 from outrider.envs.finite.env import FiniteEnv
+from outrider.envs.minigrid import is_minigrid
 
 
 def layers(env: gymnasium.Env) -> list[gymnasium.Env]:

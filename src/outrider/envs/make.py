@@ -13,10 +13,10 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id
 
-from outrider.core import minigrid
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, import_extra, import_object, unknown
 from outrider.core.failures import describe_error
+from outrider.envs import minigrid
 from outrider.envs.atari.game import Game, make_atari
 from outrider.envs.finite.maze_file import read_maze
 from outrider.envs.minigrid.views import declare_symbols

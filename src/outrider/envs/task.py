@@ -12,7 +12,6 @@ from gymnasium import spaces, wrappers
 
 from outrider.core.errors import UsageError
 from outrider.core.failures import describe_error
-from outrider.core.minigrid import is_minigrid
 from outrider.core.seeding import global_generators
 from outrider.core.tally import Census
 from outrider.envs.finite.discrete import count_states, finite_core
@@ -21,6 +20,7 @@ from outrider.envs.finite.mdp import FiniteMDP, Picture
 from outrider.envs.finite.toy_text import toy_text_mdp
 from outrider.envs.limits import layers, time_limit
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import is_minigrid
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
 
 # Wrappers that are known to change no observation, action or reward.

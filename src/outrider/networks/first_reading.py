@@ -6,7 +6,7 @@ import copy
 
 from gymnasium import Space, spaces
 
-from outrider.core import minigrid
+from outrider.envs import minigrid
 from outrider.networks.parts import (
     FLOAT,
     Part,

@@ -13,8 +13,8 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.core import minigrid
 from outrider.core.errors import UsageError
+from outrider.envs import minigrid
 from outrider.networks.checks import PartChecker
 from outrider.networks.first_reading import first_parts, has_first_reading
 from outrider.networks.parts import BYTE, EXACT, FLOAT, Part, label, leaves, read_parts

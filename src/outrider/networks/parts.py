@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from outrider.core import minigrid
 from outrider.core.errors import UsageError
+from outrider.envs import minigrid
 
 BYTE, FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
 ATARI_STACK = (4, 84, 84)

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import Space, spaces, wrappers
 from numpy.typing import NDArray
 
-from outrider.core import minigrid
 from outrider.core.errors import RunError
-from outrider.core.minigrid import View
+from outrider.envs import minigrid
+from outrider.envs.minigrid import View
 
 # MiniGrid's numbers for the objects that have no colour, and for those that have a state.
 COLOURLESS, STATEFUL = (0, 1), (4, 10)

@@ -21,10 +21,10 @@ import pandas as pd
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from numba.core.dispatcher import Dispatcher
 
-from outrider.core.minigrid import could_be_symbols, is_minigrid
 from outrider.core.seeding import global_generators
 from outrider.envs.limits import layers
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import could_be_symbols, is_minigrid
 from outrider.study.config.own_code import function_parts, is_foreign_module, is_library
 
 # Begins what stands in a record for an argument that JSON cannot hold.

@@ -13,13 +13,12 @@ import numpy as np
 import psutil
 from gymnasium import Space, spaces, wrappers
 
-from outrider.core.minigrid import is_minigrid
 from outrider.core.settings import bonus_terms, settable
 from outrider.envs.backends import has_rooms
 from outrider.envs.finite.discrete import finite_core
 from outrider.envs.limits import layers
 from outrider.envs.make import EnvSource
-from outrider.envs.minigrid import compiled
+from outrider.envs.minigrid import compiled, is_minigrid
 from outrider.envs.task import Task
 from outrider.study.config import presets
 from outrider.study.config.resolve import Asked, Config

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from outrider.core import minigrid
+from outrider.envs import minigrid
 from outrider.networks.first_reading import with_first_reading
 
 # Which way the networks read the space. Records without the number have the first.
