@@ -9,7 +9,7 @@ MAY_IMPORT = {
     "envs": {"core"},
     "tabular": {"core", "envs"},
     "accel": {"core"},
-    "networks": {"core", "envs", "accel"},
+    "networks": {"core", "accel"},
     "bonuses": DEEP,
     "integrations": DEEP | {"bonuses"},
     "learners": DEEP | {"bonuses"},

@@ -10,6 +10,7 @@ from minigrid import wrappers
 
 import outrider
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import readable
 from outrider.networks.codes import one_hot
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
@@ -73,7 +74,7 @@ def test_training_reads_each_cell_as_three_categories(name):
 @pytest.mark.parametrize("name", OTHERS)
 def test_training_shows_a_policy_other_views_at_a_useful_scale(name):
     env = EnvSource.of(OTHERS[name]).make()
-    layout = ObservationLayout(env.observation_space)
+    layout = ObservationLayout(readable(env.observation_space))
     assert layout.parts[-1].kind != "codes"
     rows = torch.from_numpy(np.vstack([layout.pack(env.reset(seed=s)[0], ()) for s in range(9)]))
     inputs = Inputs(layout)
@@ -86,7 +87,7 @@ def test_training_shows_a_policy_other_views_at_a_useful_scale(name):
 @pytest.mark.parametrize("name", EVERY)
 def test_bonuses_tell_views_apart_from_the_space_alone(name):
     env = EVERY[name]()
-    layout = ObservationLayout(env.observation_space)
+    layout = ObservationLayout(readable(env.observation_space))
     by_content = {}
     for seed in range(25):
         view = env.reset(seed=seed)[0]

@@ -17,6 +17,7 @@ from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
 from outrider.core.seeding import MAX_SEED
 from outrider.core.settings import bonus_terms
+from outrider.envs import minigrid
 from outrider.networks.actions import ActionLayout
 from outrider.networks.convolutions import has_large_images
 from outrider.networks.device import choose_device, uses_bfloat16
@@ -126,7 +127,7 @@ def make_bonus(
     scaling = normalize if isinstance(normalize, str) else "rms" if normalize else "none"
     if scaling not in ("none", "rms", "returns", "recent"):
         raise unknown("normalize", scaling, ("rms", "returns", "recent", "none"))
-    layout, chosen = ObservationLayout(observation_space), choose_device(device)
+    layout, chosen = ObservationLayout(minigrid.readable(observation_space)), choose_device(device)
     context = Context(
         layout,
         ActionLayout(action_space),

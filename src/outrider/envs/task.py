@@ -20,7 +20,7 @@ from outrider.envs.finite.mdp import FiniteMDP, Picture
 from outrider.envs.finite.toy_text import toy_text_mdp
 from outrider.envs.limits import layers, time_limit
 from outrider.envs.make import EnvSource
-from outrider.envs.minigrid import is_minigrid
+from outrider.envs.minigrid import is_minigrid, readable
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
 
 # Wrappers that are known to change no observation, action or reward.
@@ -110,7 +110,7 @@ def inspect_task(source: EnvSource) -> Task:
         limit = time_limit(env)
         countable = countable and replace(countable, horizon=limit)
         return Task(
-            env.observation_space,
+            readable(env.observation_space),
             env.action_space,
             limit,
             countable if observe else None,

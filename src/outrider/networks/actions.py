@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.core.errors import UsageError
-from outrider.networks.first_reading import has_first_reading
 from outrider.networks.layout import MAX_CATEGORIES, as_array
+from outrider.networks.parts import has_legacy_reading
 
 # Bounds this large, like a type's largest number, stand for infinity.
 ENDLESS = 1e30
@@ -21,7 +21,7 @@ def _scale(space: spaces.Box) -> tuple[NDArray, NDArray, NDArray]:
     """Which actions have two bounds, and the centre and radius that a row's 0 and 1 stand for."""
     dtype = np.promote_types(space.low.dtype, np.float32)
     low, high = space.low.ravel().astype(dtype), space.high.ravel().astype(dtype)
-    if has_first_reading(space):
+    if has_legacy_reading(space):
         endless, nearest = np.inf, np.zeros_like(low)
     else:
         # Without two bounds, a policy starts at the permitted action that is nearest to 0.

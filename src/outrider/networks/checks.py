@@ -79,7 +79,7 @@ class PartChecker:
     def _outside(self, values: NDArray, given: NDArray, name: str) -> str:
         value = given[(values < self.low) | (values > self.high)][0]
         is_symbols = self.part.kind == "codes" and self.part.cell_axis >= 0
-        space = "of MiniGrid's symbols" if is_symbols else self.part.space
+        space = "of symbols" if is_symbols else self.part.space
         return f"{self.part.label(name)} has the value {value!s}, outside its space {space}."
 
     def _warn_of_rounding(self, values: NDArray, name: str) -> None:

@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrider.core.errors import UsageError
-from outrider.envs import minigrid
+from outrider.core.spaces import IgnoredText, leaves
 from outrider.networks.checks import PartChecker
-from outrider.networks.first_reading import first_parts, has_first_reading
-from outrider.networks.parts import BYTE, EXACT, FLOAT, Part, label, leaves, read_parts
+from outrider.networks.parts import BYTE, EXACT, FLOAT, Part, has_legacy_reading, label, read_parts
 
 MAX_CATEGORIES = 2**17
 MAX_ROW_BYTES = 2**24
@@ -35,7 +34,7 @@ class ObservationLayout:
 
     def __init__(self, space: Space):
         self.space = space
-        self.parts = first_parts(space) if has_first_reading(space) else read_parts(space)
+        self.parts = read_parts(space)
         pixels = any(part.kind == "image" and part.dtype == BYTE for part in self.parts)
         all_bytes = all(part.dtype == BYTE for part in self.parts)
         self.dtype = BYTE if pixels or all_bytes else FLOAT
@@ -48,9 +47,9 @@ class ObservationLayout:
         self._checkers = [PartChecker(part) for part in self.parts]
         self._unread = [
             path
-            for path, leaf, _ in leaves(space)
-            if minigrid.is_text(leaf)
-            and not (minigrid.is_mission(leaf) or has_first_reading(space))
+            for path, leaf in leaves(space)
+            if isinstance(leaf, spaces.Text)
+            and not (isinstance(leaf, IgnoredText) or has_legacy_reading(space))
         ]
         categories = sum(int(part.counts.sum()) for part in self.parts)
         if not 0 < self.row_bytes <= MAX_ROW_BYTES or categories > MAX_CATEGORIES:

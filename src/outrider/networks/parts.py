@@ -1,17 +1,17 @@
 """How each leaf of an observation space is read: as numbers, codes or an image."""
 
+import copy
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError
-from outrider.envs import minigrid
+from outrider.core.spaces import DeclaredBox, Path, leaves, spans_a_byte
 
 BYTE, FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
 ATARI_STACK = (4, 84, 84)
@@ -24,8 +24,6 @@ LOOSE = 1e6
 # or that lie DISTANT times their width from 0.
 NARROW, DISTANT = 1e-4, 2**14
 
-Path = tuple[Any, ...]
-
 
 @dataclass
 class Part:
@@ -35,11 +33,8 @@ class Part:
     space: Space
     kind: Literal["numbers", "codes", "image"]
     dtype: np.dtype
-    shape: tuple[int, ...]
     counts: NDArray = field(default_factory=lambda: np.zeros(0, int))
     """For codes: how many values each entry can take."""
-    cell_axis: int = -1
-    """For codes on a grid: the axis along which one cell's lie."""
     origin: NDArray | None = None
     unit: NDArray | None = None
     """A row holds (value − origin) / unit, where these are given."""
@@ -55,7 +50,7 @@ class Part:
     wide: bool = False
     """For numbers: whether they may be integers that float32 would round."""
     presumed: bool = False
-    """Whether only its shape suggests MiniGrid's symbols or Atari's stack. Data may refute it."""
+    """Whether only its shape suggests symbols or a stack of frames. Data may refute it."""
     refuted: bool = False
     columns: slice = field(default_factory=lambda: slice(0))
     digit_columns: slice = field(default_factory=lambda: slice(0))
@@ -63,6 +58,15 @@ class Part:
 
     def label(self, name: str) -> str:
         return label(name, self.path)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return self.space.shape or ()
+
+    @property
+    def cell_axis(self) -> int:
+        """For codes on a grid: the axis along which one cell's lie."""
+        return self.space.cell_axis if isinstance(self.space, DeclaredBox) else -1
 
     @cached_property
     def size(self) -> int:
@@ -105,91 +109,89 @@ def label(name: str, path: Path) -> str:
     return name + "".join(f"[{key!r}]" for key in path)
 
 
-def leaves(space: Space, path: Path = (), parent: Any = None) -> Iterator[tuple[Path, Space, Any]]:
-    """Each leaf, with the keys that lead to it and the space that holds it."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from leaves(inner, (*path, key), space)
-    else:
-        yield path, space, parent
+def with_legacy_reading(space: Space, seen_as: Space) -> Space:
+    """An equal space, which is read as Outrider 0.3 and earlier read `seen_as`. The weights of the
+    runs that they stored fit no other reading.
+    """
+    marked = copy.copy(space)
+    vars(marked)["legacy"] = seen_as
+    return marked
+
+
+def has_legacy_reading(space: Space) -> bool:
+    return "legacy" in vars(space)
 
 
 def read_parts(space: Space) -> list[Part]:
     """Every leaf but text, which no network here reads."""
-    found = list(leaves(space))
+    found = list(leaves(vars(space).get("legacy", space)))
     # With nothing else to read, text is refused like any other unsupported space.
-    read = [leaf for leaf in found if not minigrid.is_text(leaf[1])] or found
+    read = [(path, leaf) for path, leaf in found if not isinstance(leaf, spaces.Text)] or found
     return [
-        _box_part(path, leaf, minigrid.has_mission(parent))
-        if isinstance(leaf, spaces.Box)
-        else discrete_part(path, leaf)
-        for path, leaf, parent in read
+        _part(path, leaf, has_legacy_reading(space))
+        for path, leaf in read
         if leaf.shape is None or 0 not in leaf.shape
     ]
 
 
-def discrete_part(path: Path, space: Space) -> Part:
-    if isinstance(space, spaces.MultiBinary):
-        return Part(path, space, "numbers", FLOAT, space.shape)
-    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        raise UsageError(
-            f"The observation space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
-            "MultiBinary, or a Tuple or Dict of these."
-        )
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(int)
-    origin = np.ravel(space.start).astype(int) if np.any(space.start) else None
-    dtype = BYTE if counts.max() <= 256 else FLOAT
-    return Part(path, space, "codes", dtype, space.shape or (), counts, origin=origin)
+def _part(path: Path, space: Space, legacy: bool) -> Part:
+    match space:
+        case DeclaredBox(content="symbols"):
+            return Part(path, space, "codes", BYTE, space.counts, presumed=space.presumed)
+        case spaces.Box():
+            return _legacy_box_part(path, space) if legacy else _box_part(path, space)
+        case spaces.MultiBinary():
+            return Part(path, space, "numbers", FLOAT)
+        case spaces.Discrete(n=choices) | spaces.MultiDiscrete(nvec=choices):
+            counts = np.ravel(choices).astype(int)
+            origin = np.ravel(space.start).astype(int) if np.any(space.start) else None
+            dtype = BYTE if counts.max() <= 256 else FLOAT
+            return Part(path, space, "codes", dtype, counts, origin=origin)
+    raise UsageError(
+        f"The observation space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
+        "MultiBinary, or a Tuple or Dict of these."
+    )
 
 
-def symbols_part(path: Path, space: spaces.Box, cell_axis: int) -> Part:
-    counts = minigrid.cell_counts(space.shape, cell_axis)
-    return Part(path, space, "codes", BYTE, space.shape, counts, cell_axis)
-
-
-def image_part(path: Path, space: spaces.Box, channels_last: bool) -> Part | None:
-    """None unless the space has the axes of an image, and is large enough for convolutions."""
-    is_bytes = space.dtype == np.uint8
-    if not (len(space.shape) in (3, 4) or (len(space.shape) == 2 and is_bytes)):
-        return None
-    dtype = BYTE if is_bytes else FLOAT
-    part = Part(path, space, "image", dtype, space.shape, channels_last=channels_last)
-    return part if min(part.image_shape[1:]) >= SMALLEST_IMAGE else None
-
-
-def _box_part(path: Path, space: spaces.Box, beside_mission: bool) -> Part:
-    shape, content = space.shape, space.content if isinstance(space, minigrid.View) else None
-    if isinstance(space, minigrid.View) and content == "symbols":
-        return symbols_part(path, space, space.cell_axis)
-    is_suggestive = beside_mission or shape == minigrid.USUAL_VIEW
-    if content is None and is_suggestive and minigrid.could_be_symbols(space):
-        part = symbols_part(path, space, 2)
-        part.presumed = True
-        return part
+def _box_part(path: Path, space: spaces.Box) -> Part:
+    shape, content = space.shape, space.content if isinstance(space, DeclaredBox) else None
     # Either order shows a network every pixel. A cube follows Gymnasium's, which is channels last.
     channels_last = len(shape) > 2 and (shape[-1] < min(shape[-3:-1]) or shape[-3] == shape[-2])
-    if image := image_part(path, space, channels_last):
-        part = _with_image_scale(image)
+    if image := _image_part(path, space, channels_last):
+        part, (low, high) = image, image.bounds
+        alike = (low == low[0]).all() and (high == high[0]).all()
+        part.uneven = not (alike and -LOOSE < low[0] <= 0 <= high[0] < LOOSE and low[0] < high[0])
+        part.signed = bool(low[0] < 0)
         part.standardised = part.uneven or content == "faint"
         part.presumed = part.image_shape == ATARI_STACK
     else:
         part = _numbers_part(path, space)
-    # The smallest grid has 3×3 cells of three numbers, and the largest is under 32 cells wide.
+    # A grid has at least 3×3 cells of three numbers. From 32 cells wide, it is taken for a picture.
     is_grid_sized = part.size >= 27 and (image is None or min(part.image_shape[1:]) < 32)
-    part.may_be_faint = content != "pixels" and is_grid_sized and minigrid.spans_a_byte(space)
+    part.may_be_faint = content != "pixels" and is_grid_sized and spans_a_byte(space)
     return part
 
 
-def _with_image_scale(part: Part) -> Part:
-    low, high = part.bounds
-    alike = (low == low[0]).all() and (high == high[0]).all()
-    part.uneven = not (alike and -LOOSE < low[0] <= 0 <= high[0] < LOOSE and low[0] < high[0])
-    part.signed = bool(low[0] < 0)
-    return part
+def _legacy_box_part(path: Path, space: spaces.Box) -> Part:
+    """A cube has its channels first, and nothing is rescaled by its bounds."""
+    shape = space.shape
+    channels_last = len(shape) > 2 and (
+        shape[-1] < min(shape[-3:-1]) or shape[-3] == shape[-2] != shape[-1]
+    )
+    return _image_part(path, space, channels_last) or Part(path, space, "numbers", FLOAT)
+
+
+def _image_part(path: Path, space: spaces.Box, channels_last: bool) -> Part | None:
+    """None unless the space has the axes of an image, and is large enough for convolutions."""
+    is_bytes = space.dtype == np.uint8
+    if not (len(space.shape) in (3, 4) or (len(space.shape) == 2 and is_bytes)):
+        return None
+    part = Part(path, space, "image", BYTE if is_bytes else FLOAT, channels_last=channels_last)
+    return part if min(part.image_shape[1:]) >= SMALLEST_IMAGE else None
 
 
 def _numbers_part(path: Path, space: spaces.Box) -> Part:
-    part = Part(path, space, "numbers", FLOAT, space.shape)
+    part = Part(path, space, "numbers", FLOAT)
     low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
     magnitude = np.maximum(np.abs(low), np.abs(high))
     finite = magnitude < np.finfo(FLOAT).max

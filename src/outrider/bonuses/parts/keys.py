@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from outrider.bonuses.parts import tiles
 from outrider.core.jit import entry, inlined
-from outrider.envs.minigrid import FAINT
+from outrider.core.spaces import FAINT
 from outrider.networks.convolutions import is_large
 from outrider.networks.inputs import Inputs
 from outrider.networks.parts import EXACT, LOOSE, Part

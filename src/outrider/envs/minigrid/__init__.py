@@ -1,36 +1,21 @@
-"""How MiniGrid's ids, environments and observations are recognised."""
-
-from typing import Literal
+"""MiniGrid and BabyAI, and how their ids, environments and observations are recognised."""
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
-from numpy.typing import NDArray
+
+from outrider.core.spaces import DeclaredBox, IgnoredText
 
 PREFIXES = ("MiniGrid-", "BabyAI-")
 # How many objects, colours and states (or agent directions) a cell can show.
 CELL_CODES = (11, 6, 4)
 USUAL_VIEW = (7, 7, 3)
-# Bytes up to this are all but black as pixels, and no symbol is larger.
-FAINT = 15
-
-Content = Literal["symbols", "faint", "pixels"]
 
 
-class View(spaces.Box):
-    """A Box whose content is known. MiniGrid declares symbols and pixels alike as 0 to 255.
+class View(DeclaredBox):
+    """MiniGrid declares symbols and pixels alike as 0 to 255. This says which a Box holds."""
 
-    Symbols have each cell's object, colour and state along `cell_axis`, once for each frame that
-    is stacked there. Faint content is any other small numbers, such as one-hot cells.
-    """
-
-    def __init__(self, box: spaces.Box, content: Content, cell_axis: int = -1):
-        super().__init__(box.low, box.high, box.shape, box.dtype.type)
-        self.content, self.cell_axis = content, cell_axis % len(box.shape)
-
-
-class StoredMission(spaces.Text):
-    """Stands for MiniGrid's `MissionSpace` in a stored run, which loads without MiniGrid."""
+    cell_codes = CELL_CODES
 
 
 def _is_minigrids(thing: object) -> bool:
@@ -43,7 +28,7 @@ def is_minigrid(env: gymnasium.Env) -> bool:
 
 def is_mission(space: Space) -> bool:
     """`MissionSpace` is the only space that MiniGrid defines."""
-    return isinstance(space, StoredMission) or _is_minigrids(space)
+    return isinstance(space, IgnoredText) or _is_minigrids(space)
 
 
 def is_text(space: Space) -> bool:
@@ -54,10 +39,6 @@ def has_mission(space: Space) -> bool:
     return isinstance(space, spaces.Dict) and any(map(is_mission, space.values()))
 
 
-def spans_a_byte(space: Space) -> bool:
-    return isinstance(space, spaces.Box) and bool(((space.low == 0) & (space.high == 255)).all())
-
-
 def could_be_symbols(space: Space) -> bool:
     """Whether it is declared as MiniGrid declares its grids, none of which is 32 cells wide."""
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8):
@@ -65,8 +46,28 @@ def could_be_symbols(space: Space) -> bool:
     return len(space.shape) == 3 and space.shape[2] == 3 and max(space.shape) < 32
 
 
-def cell_counts(shape: tuple[int, ...], cell_axis: int) -> NDArray:
-    """How many values each entry of a grid of symbols can take, in the order of `ravel`."""
-    along = np.resize(CELL_CODES, shape[cell_axis])
-    others = [axis for axis in range(len(shape)) if axis != cell_axis]
-    return np.broadcast_to(np.expand_dims(along, tuple(others)), shape).ravel()
+def readable(space: Space, beside_mission: bool = False) -> Space:
+    """The space in terms that networks know. A grid that no observation has shown to hold symbols
+    or pixels is presumed to hold symbols, if it has the usual shape or lies beside a mission.
+    """
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, readable(s, has_mission(space))) for key, s in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(readable, space))
+    if isinstance(space, spaces.Box) and not isinstance(space, View) and could_be_symbols(space):
+        is_suggestive = beside_mission or space.shape == USUAL_VIEW
+        return View(space, "symbols", presumed=True) if is_suggestive else space
+    return IgnoredText() if is_mission(space) else space
+
+
+def as_first_read(space: Space, is_suggestive: bool = False) -> Space:
+    """The space as Outrider 0.3 and earlier saw it: by its keys and shapes alone."""
+    if isinstance(space, spaces.Dict):
+        is_named = {"mission", "image"} <= space.keys()
+        keys = [key for key in space if not (is_named and key == "mission")]
+        return spaces.Dict([(key, as_first_read(space[key], is_named)) for key in keys])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(as_first_read, space))
+    if isinstance(space, spaces.Box) and could_be_symbols(space):
+        return View(space, "symbols" if is_suggestive or space.shape == USUAL_VIEW else "pixels")
+    return View(space, "pixels") if isinstance(space, View) else space

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces, wrappers
 from numpy.typing import NDArray
 
 from outrider.core.errors import RunError
+from outrider.core.spaces import FAINT, spans_a_byte
 from outrider.envs import minigrid
 from outrider.envs.minigrid import View
 
@@ -59,7 +60,7 @@ def _declared(space: Any, example: Any) -> Any:
     if example is None:
         return View(space, "pixels") if space.shape == minigrid.USUAL_VIEW else space
     values = np.asarray(example)
-    if not minigrid.spans_a_byte(space) or not 0 < values.max() <= minigrid.FAINT:
+    if not spans_a_byte(space) or not 0 < values.max() <= FAINT:
         return View(space, "pixels") if minigrid.could_be_symbols(space) else space
     axes = [axis for axis in range(values.ndim) if _holds_cells(values, axis)]
     is_grid = values.shape == space.shape and values.ndim > 2 and len(axes) == 1

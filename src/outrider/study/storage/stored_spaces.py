@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
+from outrider.core.spaces import IgnoredText
 from outrider.envs import minigrid
-from outrider.networks.first_reading import with_first_reading
+from outrider.networks.parts import with_legacy_reading
 
 # Which way the networks read the space. Records without the number have the first.
 READING = 2
@@ -26,7 +27,10 @@ def rebuild(record: dict[str, Any]) -> Space:
 
 def as_trained(record: dict[str, Any], space: Space) -> Space:
     """An environment's space, to be read as it was by the run that stored `record`."""
-    return space if "reading" in record else with_first_reading(space)
+    if "reading" in record:
+        return space
+    is_lone_grid = isinstance(space, minigrid.View) and space.content != "pixels"
+    return with_legacy_reading(space, minigrid.as_first_read(space, is_lone_grid))
 
 
 def fits(trained: Space, given: Space) -> bool:
@@ -41,12 +45,9 @@ def _outline(space: Space) -> Any:
     if isinstance(space, spaces.Tuple):
         return [_outline(inner) for inner in space]
     # The first reading stored a lone grid of symbols as a MultiDiscrete.
-    if (
-        isinstance(space, spaces.MultiDiscrete)
-        and len(space.shape) == 3
-        and np.array_equal(space.nvec.ravel(), minigrid.cell_counts(space.shape, 2))
-    ):
-        space = spaces.Box(0, 255, space.shape, np.uint8)
+    if isinstance(space, spaces.MultiDiscrete) and len(space.shape) == 3:
+        grid = minigrid.View(spaces.Box(0, 255, space.shape, np.uint8), "symbols")
+        space = grid if np.array_equal(space.nvec.ravel(), grid.counts) else space
     record = _describe(space)
     return {name: record[name] for name in record.keys() - {"content", "cell_axis", "mission"}}
 
@@ -133,4 +134,4 @@ def _rebuild(record: dict[str, Any]) -> Space:
             return spaces.Discrete(record["n"], start=record["start"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(record["n"], record["dtype"], start=record["start"])
-    return minigrid.StoredMission(1) if record.get("mission") else spaces.Text(1)
+    return IgnoredText() if record.get("mission") else spaces.Text(1)
