@@ -16,9 +16,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 import outrider
+from outrider.envs.backends import make_envs
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import CELL_CODES
-from outrider.envs.minigrid.compiled import GridEnvs
 
 MAZE, DOOR_KEY = "outrider/EmptyMaze-v0", "MiniGrid-DoorKey-8x8-v0"
 COUNTS = np.array([4, *CELL_CODES * 49])
@@ -38,7 +38,7 @@ class GridForSB3(VecEnv):
     """Outrider's own MiniGrid back end, lent to the peer."""
 
     def __init__(self, num_envs):
-        self.envs = GridEnvs(EnvSource(DOOR_KEY), num_envs)
+        self.envs = make_envs("grid", EnvSource(DOOR_KEY), num_envs, 1)
         super().__init__(num_envs, ONE_HOT, gymnasium.spaces.Discrete(7))
 
     def reset(self):

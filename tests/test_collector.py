@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from toy_envs import OBSERVATIONS, Counter, Echo
 
 from outrider import RunError
+from outrider.envs.atari.frames import shrink
 from outrider.envs.backends import make_envs
 from outrider.envs.make import EnvSource
 from outrider.envs.separate import SeparateEnvs
@@ -134,8 +135,7 @@ def test_the_default_atari_back_ends_show_the_same_frames(skip):
         for backend in ("gymnasium", "ale")
     )
     for rows in ("obs", "next_obs"):
-        # They round differently when they shrink the screen.
-        assert (getattr(first, rows).int() - getattr(second, rows)).abs().max() <= 1
+        assert torch.equal(getattr(first, rows), getattr(second, rows))
 
 
 def test_a_users_frame_skip_limit_and_colours_are_honoured():
@@ -233,4 +233,37 @@ def test_separate_emulators_play_a_pools_episodes_and_then_stand_still():
         assert (step.reward == running * expected.reward).all()
         running, lengths = running & ~expected.done, lengths + running
         assert (step.done == ~running).all()
-    assert [env.elapsed[0] for env in separate.members] == [0, 0] and lengths[0] != lengths[1]
+    assert [env.screens.elapsed[0] for env in separate.members] == [0, 0]
+    assert lengths[0] != lengths[1]
+
+
+@pytest.mark.parametrize("height", [210, 214, 250])
+def test_a_shrunk_pixel_is_the_mean_of_the_area_that_it_covers(height):
+    screens = np.random.default_rng(0).integers(256, size=(3, height, 160), dtype=np.uint8)
+    # Repeating every pixel 84 times makes each area a whole number of them.
+    rows = screens.repeat(84, axis=1).reshape(3, 84, height, 160).mean(axis=2)
+    means = rows.repeat(84, axis=2).reshape(3, 84, 84, 160).mean(axis=3)
+    assert np.abs(shrink(screens) - means).max() < 0.501
+
+
+@pytest.mark.parametrize("game", ["breakout", "pacman"])
+def test_stacks_are_those_that_ale_py_makes_itself(game):
+    from ale_py import AtariVectorEnv
+
+    protocol = {"noop_max": 0, "use_fire_reset": False, "repeat_action_probability": 0.25}
+    theirs = AtariVectorEnv(game, 2, autoreset_mode="SameStep", **protocol)
+    ours = make_envs("ale", EnvSource(f"ALE/{game.title()}-v5"), 2, 1)
+
+    def assert_close(own, true):
+        assert np.abs(own.astype(int) - true).max() <= 1
+
+    assert_close(ours.reset(1), theirs.reset(seed=1)[0])
+    endings = 0
+    for actions in np.random.default_rng(0).integers(4, size=(300, 2)):
+        ours.send(actions)
+        step, (obs, *_, info) = ours.recv(), theirs.step(actions)
+        assert_close(step.obs, obs)
+        if step.done.any():
+            assert_close(step.final_obs, info["final_obs"][step.done])
+            endings += 1
+    assert endings or game == "pacman"

@@ -13,7 +13,7 @@ from gymnasium import spaces
 import outrider
 from outrider.bonuses.bonus import add_rollout
 from outrider.envs.finite.discrete import state_index
-from outrider.envs.minigrid.views import batch_observations, without_unread
+from outrider.envs.vector import batch_observations
 from outrider.networks.actions import ActionLayout
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
@@ -279,8 +279,8 @@ def test_a_policy_with_unusual_keys_learns_and_loads(learner, tmp_path):
 
 
 def test_text_is_left_out_of_what_the_back_ends_batch():
-    env = without_unread(Cue(text=True))
-    assert list(env.reset(seed=0)[0]) == list(env.observation_space) == [Side.LEFT, 7]
+    env = Cue(text=True)
+    assert list(batch_observations(env.observation_space, [env.reset()[0]])) == [Side.LEFT, 7]
 
 
 def test_keys_keep_their_type_and_order_in_storage():

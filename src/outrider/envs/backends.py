@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from outrider.core.errors import UsageError
-from outrider.envs import pools
-from outrider.envs.atari import game as atari
+from outrider.envs.atari import pools as atari
 from outrider.envs.gymnasium_envs import InLineEnvs
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import compiled
+from outrider.envs.minigrid import pools as minigrid
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers
 from outrider.envs.processes import ProcessEnvs
 from outrider.envs.separate import SeparateEnvs
@@ -34,18 +34,22 @@ class Backend(NamedTuple):
 
 # The default is the first that can run the task, so those after "gymnasium" must be asked for.
 BACKENDS = {
-    "grid": Backend(lambda spec: compiled.GridEnvs(spec.source, spec.num_envs), compiled.can_run),
+    "grid": Backend(compiled.GridEnvs, compiled.can_run),
     "ale": Backend(
-        pools.AleEnvs, pools.ale_has, in_background=True, has_rooms=False, evaluates_apart=True
+        atari.ale_envs, atari.ale_can_run, in_background=True, has_rooms=False, evaluates_apart=True
     ),
     "gymnasium": Backend(InLineEnvs),
     "processes": Backend(ProcessEnvs, in_background=True, counts=False, dear_copies=True),
-    "envpool": Backend(pools.EnvPoolEnvs, pools.envpool_has, in_background=True),
+    "envpool": Backend(
+        lambda spec: (atari if spec.source.game else minigrid).envpool_envs(spec),
+        lambda source: (atari if source.game else minigrid).envpool_can_run(source),
+        in_background=True,
+    ),
 }
 
 
 def has_rooms(source: EnvSource) -> bool:
-    return source.game is not None and source.game.name in atari.ROOM_BYTES
+    return source.game is not None and source.game.has_rooms
 
 
 def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
@@ -57,10 +61,6 @@ def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
 
 
 def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
-    if backend == "envpool" and "MultiRoom" in source.name:
-        raise UsageError(
-            "EnvPool's MultiRoom walls off the goal in most layouts. Use backend=grid."
-        )
     if not BACKENDS[backend].can_run(source) or (counted and not BACKENDS[backend].counts):
         raise UsageError(
             f"The back end {backend!r} cannot run {source.name} with these arguments. "

@@ -12,12 +12,10 @@ from outrider.core.errors import RunError
 from outrider.core.success import UNTOLD
 from outrider.envs.finite.discrete import MoveRecorder, finite_core
 from outrider.envs.finite.env import FiniteEnv
-from outrider.envs.limits import layers
-from outrider.envs.minigrid.views import batch_observations, without_unread
+from outrider.envs.layers import is_unaltered, layers
 from outrider.envs.normalisers import read_statistics, write_statistics
 from outrider.envs.player import Player
-from outrider.envs.task import is_unaltered
-from outrider.envs.vector import Step, VectorEnv, VectorSpec
+from outrider.envs.vector import Move, Observations, Step, VectorEnv, VectorSpec, batch_observations
 
 
 class InLineEnvs(VectorEnv):
@@ -28,7 +26,7 @@ class InLineEnvs(VectorEnv):
         self.num_envs, self.normalisers = num_envs, normalisers
         with ExitStack() as opened:  # so that a failure closes those that were made
             made = [opened.enter_context(source.make(checked=i == 0)) for i in range(num_envs)]
-            self.members = [without_unread(env) for env in made]
+            self.members = made
             own = [(env.observation_space, env.action_space) for env in self.members]
             if any(pair != own[0] for pair in own):
                 raise RunError(f"{source.name} has different spaces each time that it is made.")
@@ -39,7 +37,7 @@ class InLineEnvs(VectorEnv):
             self.members = [MoveRecorder(env) for env in self.members]
         self.players = [Player(env, normalisers) for env in self.members]
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Observations:
         first = [player.reset(seed + index) for index, player in enumerate(self.players)]
         return batch_observations(self.space, first)
 
@@ -68,7 +66,7 @@ class InLineEnvs(VectorEnv):
             np.array(rescaled) if self.normalisers.of_rewards else None,
         )
 
-    def restart(self, which: NDArray) -> Any:
+    def restart(self, which: NDArray) -> Observations:
         first = [self.players[index].reset() for index in which.nonzero()[0]]
         return batch_observations(self.space, first) if first else None
 
@@ -83,7 +81,7 @@ class InLineEnvs(VectorEnv):
         for env in self.members:
             write_statistics(env, statistics, frozen)
 
-    def moves(self) -> Sequence[tuple[int, int, int]]:
+    def moves(self) -> Sequence[Move]:
         recorders: list[Any] = self.finite or self.members
         return [recorder.last_move for recorder in recorders]
 

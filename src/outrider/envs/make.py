@@ -17,7 +17,7 @@ from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, import_extra, import_object, unknown
 from outrider.core.failures import describe_error
 from outrider.envs import minigrid
-from outrider.envs.atari.game import Game, make_atari
+from outrider.envs.atari import game as atari
 from outrider.envs.finite.maze_file import read_maze
 from outrider.envs.minigrid.views import declare_symbols
 
@@ -77,9 +77,9 @@ class EnvSource:
         return self.name.startswith(minigrid.PREFIXES) and not (self.factory or self.maze)
 
     @property
-    def game(self) -> Game | None:
+    def game(self) -> atari.Game | None:
         """The Atari game, if the name is one's id."""
-        return None if self.factory else Game.of(self.spec, self.args)
+        return None if self.factory else atari.Game.of(self.spec, self.args)
 
     @property
     def spec(self) -> EnvSpec:
@@ -112,7 +112,7 @@ class EnvSource:
             args.setdefault("disable_env_checker", True)
         vars(sys.modules["__main__"]).update(self.scripted)  # where Gymnasium will look for them
         if game := self.game:
-            return make_atari(self.spec, game, args)
+            return atari.make_atari(self.spec, game, args)
         return gymnasium.make(self.spec, **args)
 
     def warn_if_outdated(self) -> None:
@@ -147,7 +147,7 @@ def _look_up(env_id: str) -> EnvSpec:
     elif name.startswith(minigrid.PREFIXES):
         import_extra("minigrid", "minigrid")
     elif name not in gymnasium.registry:
-        importlib.import_module("ale_py")
+        atari.register()
     if name not in gymnasium.registry:
         hint = "" if module else f" If your own file registers it, write FILE:{name}, without .py."
         raise UsageError(f"{unknown('environment', name, gymnasium.registry)}{hint}")

@@ -15,7 +15,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import NDArray
 
 from outrider.core.seeding import global_generators
-from outrider.envs.limits import layers
+from outrider.envs.layers import layers
 
 # Begins the name of each statistic, which is stored beside the policy's weights.
 PREFIX = "wrapper:"

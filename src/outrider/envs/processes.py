@@ -19,7 +19,7 @@ from outrider.core.seeding import seed_global_generators
 from outrider.core.success import UNTOLD
 from outrider.core.workers import become_worker
 from outrider.envs.gymnasium_envs import InLineEnvs
-from outrider.envs.vector import Step, VectorEnv, VectorSpec, concatenate
+from outrider.envs.vector import Observations, Step, VectorEnv, VectorSpec, concatenate
 
 # An environment that has not closed by then is taken to hang.
 CLOSING_SECONDS = 5
@@ -44,7 +44,7 @@ class ProcessEnvs(VectorEnv):
             self.pipes.append(ours)
             self.processes.append(process)
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Observations:
         self._ask("reset", [(seed + index,) for index in range(self.num_envs)])
         return concatenate(self._answers())
 
@@ -61,7 +61,7 @@ class ProcessEnvs(VectorEnv):
         fields = {field: joined(field) for field in Step._fields if field != "info"}
         return Step(**fields, info=lambda key: [info.get(key) for info in infos])
 
-    def restart(self, which: NDArray) -> Any:
+    def restart(self, which: NDArray) -> Observations:
         self._ask("restart", [(own[None],) for own in which])
         return concatenate(
             [first for first, own in zip(self._answers(), which, strict=True) if own]

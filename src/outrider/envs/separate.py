@@ -1,11 +1,9 @@
 """Environments that are stepped apart, so that any of them can be left standing."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.envs.vector import Step, VectorEnv, concatenate
+from outrider.envs.vector import Observations, Step, VectorEnv, concatenate
 
 
 class SeparateEnvs(VectorEnv):
@@ -16,7 +14,7 @@ class SeparateEnvs(VectorEnv):
     def __init__(self, members: list[VectorEnv]):
         self.members, self.num_envs = members, len(members)
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Observations:
         self.running = np.ones(self.num_envs, bool)
         self.obs = concatenate([env.reset(seed + index) for index, env in enumerate(self.members)])
         return self.obs

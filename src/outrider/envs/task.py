@@ -18,13 +18,12 @@ from outrider.envs.finite.discrete import count_states, finite_core
 from outrider.envs.finite.env import FiniteEnv
 from outrider.envs.finite.mdp import FiniteMDP, Picture
 from outrider.envs.finite.toy_text import toy_text_mdp
-from outrider.envs.limits import layers, time_limit
+from outrider.envs.layers import is_unaltered, layers
+from outrider.envs.limits import time_limit
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import is_minigrid, readable
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
 
-# Wrappers that are known to change no observation, action or reward.
-TRANSPARENT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
 # A larger table's coverage is not measured.
 MAX_TALLIED_PAIRS = 10**8
 
@@ -81,13 +80,6 @@ class Task:
             return Census(n_states * n_actions)
         acted_in, arrived_in = self.countable.reachable
         return Census(n_states * n_actions, int(acted_in.sum()) * n_actions, int(arrived_in.sum()))
-
-
-def is_unaltered(env: gymnasium.Env) -> bool:
-    """Whether it behaves as its innermost class does. Exact types, as a subclass may differ."""
-    *around, _ = layers(env)
-    patched = any({"step", "reset"} & vars(layer).keys() for layer in layers(env))
-    return not patched and all(type(wrapper) in TRANSPARENT for wrapper in around)
 
 
 @global_generators(0)

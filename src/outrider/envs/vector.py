@@ -9,13 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
+from outrider.core.errors import RunError
 from outrider.envs.make import EnvSource
+from outrider.envs.minigrid import is_text
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers
 
 # An array with a row for each environment, or a dictionary or tuple of such batches.
 type Observations = Any
+# A step between numbered states: (state, action, successor).
+type Move = tuple[int, int, int]
 
 
 class VectorSpec(NamedTuple):
@@ -78,8 +83,8 @@ class VectorEnv(ABC):
         """Cut the episodes that the mask selects, and return only their successors' first rows."""
         raise NotImplementedError
 
-    def moves(self) -> Sequence[tuple[int, int, int]]:
-        """Each environment's last (state, action, successor), if it was made to be `counted`."""
+    def moves(self) -> Sequence[Move]:
+        """Each environment's last move, if it was made to be `counted`."""
         raise NotImplementedError
 
     def set_clock(self, steps: int, rate: int) -> None:
@@ -103,7 +108,32 @@ class VectorEnv(ABC):
         raise NotImplementedError
 
 
-def select(observations: Any, rows: NDArray) -> Any:
+def batch_observations(space: Space, observations: Sequence[Any]) -> Observations:
+    """Single observations as a batch. Text in a dictionary is left out, since nothing reads it."""
+    if isinstance(space, spaces.Dict):
+        try:
+            return {
+                key: batch_observations(space[key], [one[key] for one in observations])
+                for key in space
+                if not is_text(space[key])
+            }
+        except KeyError as error:
+            raise RunError(f"The environment's observation lacks the key {error}.") from None
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(batch_observations, space, zip(*observations, strict=True), strict=True))
+    try:
+        return np.array(observations)
+    except ValueError:
+        # `reset` may give a number where `step` gives an array of one, or the reverse.
+        if all(np.size(one) == 1 for one in observations):
+            return np.array([np.ravel(one)[0] for one in observations])
+        shapes = sorted({np.shape(one) for one in observations})
+        raise RunError(
+            f"The environment's observations have the shapes {shapes}, not {space.shape}."
+        ) from None
+
+
+def select(observations: Observations, rows: NDArray) -> Observations:
     """Some rows of a batch of observations."""
     if isinstance(observations, dict):
         return {key: select(values, rows) for key, values in observations.items()}
@@ -112,7 +142,7 @@ def select(observations: Any, rows: NDArray) -> Any:
     return observations[rows]
 
 
-def concatenate(batches: Sequence[Any]) -> Any:
+def concatenate(batches: Sequence[Observations]) -> Observations:
     """Batches of observations as one."""
     if isinstance(batches[0], dict):
         return {key: concatenate([batch[key] for batch in batches]) for key in batches[0]}

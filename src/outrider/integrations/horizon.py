@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from outrider.envs.limits import is_instance, layers, time_limit
+from outrider.envs.layers import is_instance, layers
+from outrider.envs.limits import time_limit
 from outrider.envs.minigrid import is_minigrid
 
 # EnvPool gives this as the limit of a task that has none.

@@ -1,6 +1,4 @@
-"""Atari under the RND protocol: sticky actions, a skip of 4, grey 84×84 frames in stacks of 4,
-and no no-op starts, FIRE resets or endings at a lost life. A user may change the skip and colours.
-"""
+"""What an id and its arguments ask for, and one game as a Gymnasium environment."""
 
 import math
 from collections.abc import Mapping
@@ -15,8 +13,10 @@ from numpy.typing import NDArray
 
 from outrider.core.checks import check_range
 from outrider.core.errors import unknown
+from outrider.envs.atari.frames import SIDE, shrink
+from outrider.envs.layers import is_instance
 
-SKIP, SIDE, STACK = 4, 84, 4
+SKIP, STACK = 4, 4
 # Thirty minutes of play.
 MOST_FRAMES = 108_000
 # Where a game keeps the number of the room that the player is in.
@@ -41,6 +41,10 @@ class Game:
     full_action_space: bool
     fits_a_pool: bool
     """Whether the ale and envpool back ends can honour all of its arguments."""
+
+    @property
+    def has_rooms(self) -> bool:
+        return self.name in ROOM_BYTES
 
     @classmethod
     def of(cls, spec: EnvSpec, args: Mapping[str, Any]) -> Game | None:
@@ -68,13 +72,6 @@ class Game:
         )
 
 
-def _area_weights(size: int) -> NDArray:
-    """[SIDE, size]: the share of each output pixel that each input pixel covers."""
-    edges, pixels = np.linspace(0, size, SIDE + 1)[:, None], np.arange(size)
-    overlap = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)
-    return (overlap.clip(0) * SIDE / size).astype(np.float32)
-
-
 class _Frames(gymnasium.Wrapper):
     """Gymnasium's own preprocessing would make OpenCV a dependency, for one resize."""
 
@@ -82,12 +79,13 @@ class _Frames(gymnasium.Wrapper):
         super().__init__(env)
         self.metadata = {**env.metadata, "render_fps": 60 // game.skip}
         self.skip, self.room_byte = game.skip, ROOM_BYTES.get(game.name)
-        height, width, *colours = env.observation_space.shape or ()
-        self.rows, self.columns = _area_weights(height), _area_weights(width)
+        colours = (3,) if game.in_colour else ()
         self.observation_space = spaces.Box(0, 255, (SIDE, SIDE, *colours), np.uint8)
 
     def _shrink(self, screen: NDArray) -> NDArray:
-        return (self.columns @ screen.T @ self.rows.T).T.round().astype(np.uint8)
+        if screen.ndim == 2:
+            return shrink(screen)
+        return shrink(screen.transpose(2, 0, 1)).transpose(1, 2, 0)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         return self._shrink(self.env.reset(**arguments)[0]), {}
@@ -118,3 +116,25 @@ def make_atari(spec: EnvSpec, game: Game, args: Mapping[str, Any]) -> gymnasium.
     env = _Frames(gymnasium.make(spec, **{**args, **raw}), game)
     stacked = wrappers.FrameStackObservation(env, STACK, padding_type="zero")
     return wrappers.TimeLimit(stacked, game.limit)
+
+
+def own_limit(core: Any) -> int | None:
+    """The steps after which a bare emulator cuts an episode. None for any other environment."""
+    if not is_instance(core, "ale_py.env", "AtariEnv"):
+        return None
+    # A pair is a range of random skips, and the shortest gives the longest episode.
+    return math.ceil(core.ale.getInt("max_num_frames_per_episode") / np.min(core._frameskip))
+
+
+def frame_skip(wrapper: Any) -> int:
+    """How many frames another library's Atari wrapper plays at each step."""
+    if isinstance(wrapper, wrappers.AtariPreprocessing):
+        return wrapper.frame_skip
+    is_baselines = is_instance(wrapper, "stable_baselines3.common.atari_wrappers", "MaxAndSkipEnv")
+    return wrapper._skip if is_baselines else 1
+
+
+def register() -> None:
+    import ale_py
+
+    gymnasium.register_envs(ale_py)

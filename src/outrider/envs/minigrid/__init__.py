@@ -26,6 +26,11 @@ def is_minigrid(env: gymnasium.Env) -> bool:
     return _is_minigrids(env.unwrapped)
 
 
+def own_limit(env: gymnasium.Env) -> int | None:
+    """A BabyAI level sets its limit at each reset, so it has none before the first."""
+    return env.get_wrapper_attr("max_steps") if is_minigrid(env) else None
+
+
 def is_mission(space: Space) -> bool:
     """`MissionSpace` is the only space that MiniGrid defines."""
     return isinstance(space, IgnoredText) or _is_minigrids(space)

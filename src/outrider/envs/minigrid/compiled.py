@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from outrider.core.jit import entry, inlined
 from outrider.envs.make import EnvSource
-from outrider.envs.vector import Step, VectorEnv, select
+from outrider.envs.vector import Observations, Step, VectorEnv, VectorSpec, select
 
 # The classes whose `step` is reproduced here, and the attribute that holds each one's prize: an
 # object to pick up or a door to open.
@@ -140,9 +140,9 @@ def can_run(source: EnvSource) -> bool:
 
 
 class GridEnvs(VectorEnv):
-    def __init__(self, source: EnvSource, num_envs: int):
-        self.num_envs = num_envs
-        self.worlds: list[Any] = [source.make().unwrapped for _ in range(num_envs)]
+    def __init__(self, spec: VectorSpec):
+        self.num_envs = num_envs = spec.num_envs
+        self.worlds: list[Any] = [spec.source.make().unwrapped for _ in range(num_envs)]
         first = self.worlds[0]
         self.grids = np.zeros((num_envs, first.height, first.width), np.int64)
         self.agents, self.prize = np.zeros(num_envs, AGENT), PRIZES[_rules(first)]
@@ -150,7 +150,7 @@ class GridEnvs(VectorEnv):
             _look, size=first.agent_view_size, through_walls=first.see_through_walls
         )
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Observations:
         for env in range(self.num_envs):
             self._begin(env, seed + env)
         return self._observe()

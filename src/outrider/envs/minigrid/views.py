@@ -1,22 +1,19 @@
-"""An environment's observations, put in the form that the back ends batch."""
+"""Telling MiniGrid's symbols from its pixels, under whatever wrappers."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import Space, spaces, wrappers
+from gymnasium import spaces
 from numpy.typing import NDArray
 
-from outrider.core.errors import RunError
 from outrider.core.spaces import FAINT, spans_a_byte
 from outrider.envs import minigrid
+from outrider.envs.layers import is_unaltered
 from outrider.envs.minigrid import View
 
 # MiniGrid's numbers for the objects that have no colour, and for those that have a state.
 COLOURLESS, STATEFUL = (0, 1), (4, 10)
-# The wrappers that `gymnasium.make` adds, which change no observation.
-STOCK_WRAPPERS = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
 
 
 def declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
@@ -25,7 +22,7 @@ def declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
     Wrappers may stack, transpose or draw the grid, so an observation shows which they did.
     """
     space: Any = env.observation_space
-    if _is_plain_minigrid(env):
+    if is_unaltered(env) and type(env.unwrapped).__module__.startswith("minigrid.envs."):
         declared = spaces.Dict([*{**space, "image": View(space["image"], "symbols")}.items()])
     elif minigrid.is_minigrid(env) or minigrid.has_mission(space):
         declared = _declared(space, env.reset(seed=0)[0])
@@ -35,12 +32,6 @@ def declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
         env = env if isinstance(env, gymnasium.Wrapper) else gymnasium.Wrapper(env)
         env.observation_space = declared
     return env
-
-
-def _is_plain_minigrid(env: Any) -> bool:
-    while type(env) in STOCK_WRAPPERS:
-        env = env.env
-    return type(env).__module__.startswith("minigrid.envs.")
 
 
 def _declared(space: Any, example: Any) -> Any:
@@ -78,64 +69,3 @@ def _holds_cells(values: NDArray, axis: int) -> bool:
         and not colours[np.isin(objects, COLOURLESS)].any()
         and not states[~np.isin(objects, STATEFUL)].any()
     )
-
-
-def without_unread(env: gymnasium.Env) -> gymnasium.Env:
-    """Text is never read, so the back ends need not batch it."""
-    space = env.observation_space
-    if not _has_text(space):
-        return env
-    return wrappers.TransformObservation(env, _text_remover(space), _without_text(space))
-
-
-def _has_text(space: Space) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return any(map(_has_text, space.values() if isinstance(space, spaces.Dict) else space))
-    return minigrid.is_text(space)
-
-
-def _read_members(space: spaces.Dict) -> list[tuple[Any, Space]]:
-    return [(key, inner) for key, inner in space.items() if not minigrid.is_text(inner)]
-
-
-def _without_text(space: Space) -> Space:
-    """In a Tuple a constant takes the place of text, so that the members keep their numbers."""
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _without_text(inner)) for key, inner in _read_members(space)])
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(map(_without_text, space))
-    return spaces.Discrete(1) if minigrid.is_text(space) else space
-
-
-def _text_remover(space: Space) -> Callable[[Any], Any]:
-    """A function that puts an observation into `_without_text(space)`."""
-    if isinstance(space, spaces.Dict):
-        read = {key: _text_remover(inner) for key, inner in _read_members(space)}
-        return lambda seen: {key: read[key](seen[key]) for key in read if key in seen}
-    if isinstance(space, spaces.Tuple):
-        members = [_text_remover(inner) for inner in space]
-        return lambda seen: tuple(f(one) for f, one in zip(members, seen, strict=True))
-    return (lambda seen: 0) if minigrid.is_text(space) else (lambda seen: seen)
-
-
-def batch_observations(space: Space, observations: Sequence[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        try:
-            return {
-                key: batch_observations(space[key], [one[key] for one in observations])
-                for key in space
-            }
-        except KeyError as error:
-            raise RunError(f"The environment's observation lacks the key {error}.") from None
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(batch_observations, space, zip(*observations, strict=True), strict=True))
-    try:
-        return np.array(observations)
-    except ValueError:
-        # `reset` may give a number where `step` gives an array of one, or the reverse.
-        if all(np.size(one) == 1 for one in observations):
-            return np.array([np.ravel(one)[0] for one in observations])
-        shapes = sorted({np.shape(one) for one in observations})
-        raise RunError(
-            f"The environment's observations have the shapes {shapes}, not {space.shape}."
-        ) from None

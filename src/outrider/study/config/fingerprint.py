@@ -22,7 +22,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from numba.core.dispatcher import Dispatcher
 
 from outrider.core.seeding import global_generators
-from outrider.envs.limits import layers
+from outrider.envs.layers import layers
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import could_be_symbols, is_minigrid
 from outrider.study.config.own_code import function_parts, is_foreign_module, is_library

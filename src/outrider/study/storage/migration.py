@@ -16,7 +16,7 @@ from gymnasium import Space, spaces, wrappers
 from outrider.core.settings import bonus_terms, settable
 from outrider.envs.backends import has_rooms
 from outrider.envs.finite.discrete import finite_core
-from outrider.envs.limits import layers
+from outrider.envs.layers import layers
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import compiled, is_minigrid
 from outrider.envs.task import Task
