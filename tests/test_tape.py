@@ -197,3 +197,20 @@ def reading_in_a_backward_pass(x):
 def test_reading_or_drawing_values_is_refused(function):
     with pytest.raises(RuntimeError, match="cannot be replayed"):
         Graphed(function)(torch.ones(1))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("writes", "runs"), [(False, 4), (True, len(VALUES))])
+def test_a_gpu_replays_unless_an_argument_is_written(writes, runs):
+    total, calls = torch.zeros(1, device="cuda"), []
+
+    def accumulate(x, factor):
+        calls.append(1)
+        return {"total": total.add_(x.mul_(factor) if writes else x * factor).clone()}
+
+    graphed, expected = Graphed(accumulate), 0
+    for factor, value in enumerate(VALUES):
+        x, expected = torch.tensor([value], device="cuda"), expected + factor * value
+        assert graphed(x, torch.tensor(factor))["total"].item() == expected
+        assert x.item() == (factor * value if writes else value)
+    assert len(calls) == runs

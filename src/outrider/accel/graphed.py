@@ -1,5 +1,6 @@
 """Recording a function once and replaying it: as a graph on CUDA, and from a tape on a CPU."""
 
+import functools
 import gc
 import inspect
 import weakref
@@ -75,7 +76,7 @@ class Graphed:
             return self._tape(key, arguments)
         with torch.cuda.device(arguments[0].device):
             if self._calls[key] <= WARMUP_CALLS:
-                return self._warm_up(arguments)
+                return self._warm_up(key, arguments)
             self._recordings[key] = self._capture(_copies(arguments))
         return self(*arguments)
 
@@ -86,14 +87,7 @@ class Graphed:
         with_gradients, inputs = torch.is_grad_enabled(), _copies(arguments)
         with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
             tape = Tape(self.function, inputs)
-
-        # A replay would write only to its own copy of an argument, and builds no autograd graph.
-        written = [index for index, copy in enumerate(inputs) if copy._version]
-        for index in written:
-            arguments[index].copy_(inputs[index])
-        is_differentiable = tree_any_only(Tensor, lambda out: out.requires_grad, tape.outputs)
-
-        if written or is_differentiable or tape.is_too_large:
+        if _has_other_effects(arguments, inputs, tape.outputs) or tape.is_too_large:
             self._recordings[key] = None
         elif earlier and replays_alike(earlier, tape, state_before):
             self._recordings[key] = _Recording(tape.replay, inputs, tape.outputs)
@@ -103,27 +97,47 @@ class Graphed:
             self._unverified[key] = tape
         return _repacked(tape.outputs)
 
+    def _warm_up(self, key: Any, arguments: tuple[Tensor, ...]) -> Any:
+        """A real call, on the stream that will capture it, so that libraries set up beforehand."""
+        inputs, stream = _copies(arguments), _capture_stream(arguments[0].device)
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            outputs = self.function(*inputs)
+        torch.cuda.synchronize()
+        if _has_other_effects(arguments, inputs, outputs):
+            self._recordings[key] = None
+        return outputs
+
     def _capture(self, inputs: list[Tensor]) -> _Recording:
         """Record the work without doing it."""
         # Freeing an earlier run's graph in mid-capture is an error, so the collector must wait.
         graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()
         try:
-            with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+            with torch.cuda.graph(graph, stream=_capture_stream(inputs[0].device)):
                 outputs = self.function(*inputs)
         finally:
             if collecting:
                 gc.enable()
         return _Recording(graph.replay, inputs, outputs)
 
-    def _warm_up(self, arguments: tuple[Tensor, ...]) -> Any:
-        """A real call, on a side stream as capture requires, that lets libraries set up."""
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            outputs = self.function(*arguments)
-        torch.cuda.synchronize()
-        return outputs
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """All captures on a GPU share one, because cuBLAS keeps a workspace for each stream it has met,
+    and autograd ties a weight to the stream that first used it.
+    """
+    return torch.cuda.Stream(device)
+
+
+def _has_other_effects(arguments: tuple[Tensor, ...], copies: list[Tensor], outputs: Any) -> bool:
+    """Whether a call wrote to its `copies` of the arguments or built an autograd graph, neither of
+    which a replay would give the caller. The arguments get what was written.
+    """
+    written = [index for index, copy in enumerate(copies) if copy._version]
+    for index in written:
+        arguments[index].copy_(copies[index])
+    return bool(written) or tree_any_only(Tensor, lambda output: output.requires_grad, outputs)
 
 
 def _needs_eager(arguments: tuple[Tensor, ...]) -> bool:
@@ -145,4 +159,5 @@ def _repacked(outputs: Any) -> Any:
 
 @torch.inference_mode(False)  # or only callers in that mode could write to them
 def _copies(arguments: tuple[Tensor, ...]) -> list[Tensor]:
-    return [argument.detach().clone() for argument in arguments]
+    """All on one device, since a CUDA graph would take a scalar on the CPU for a constant."""
+    return [argument.detach().to(arguments[0].device, copy=True) for argument in arguments]
