@@ -29,3 +29,19 @@ def test_shared_and_missing_gradients_are_clipped_as_pytorch_does():
         nn.utils.clip_grad_norm_(theirs, 0.5)
         reference.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_weights_may_differ_in_type_and_layout():
+    ours = [nn.Parameter(torch.arange(6.0).view(2, 3).T), nn.Parameter(torch.ones(2).double())]
+    theirs, factors = copy.deepcopy(ours), torch.arange(6.0).view(3, 2) - 2
+
+    def loss(weights):
+        return (weights[0].flatten() @ factors.flatten()).square() + weights[1].sum()
+
+    adam, reference = Adam(ours, 0.1, eps=0.1), torch.optim.Adam(theirs, 0.1, eps=0.1)
+    for _ in range(3):
+        adam.minimise(loss(ours))
+        reference.zero_grad()
+        loss(theirs).backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs)

@@ -29,10 +29,13 @@ class Adam(nn.Module):
 
     @torch.no_grad()
     def minimise(self, loss: Tensor) -> None:
-        flat, gradients = self._gradients(loss)
-        divisor = None
+        found = torch.autograd.grad(loss, self.trained, materialize_grads=True)
         if self.max_grad_norm:
+            flat, gradients = self._room_for_clipping()
+            torch._foreach_copy_(gradients, found)
             divisor = torch.linalg.vector_norm(flat).div_(self.max_grad_norm).clamp_(min=1)
+        else:
+            gradients, divisor = [*map(_laid_out, found, self.trained, strict=True)], None
         *moments, step = cast(Iterable[Tensor], self._buffers.values())
         torch._fused_adam_(
             self.trained,
@@ -51,16 +54,15 @@ class Adam(nn.Module):
             grad_scale=divisor,
         )
 
-    def _gradients(self, loss: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The whole gradient as one vector, whose norm is one operation, and a view of it for each
-        weight. The kernel walks memory in order, so each view is laid out like its weight.
-        """
+    def _room_for_clipping(self) -> tuple[Tensor, list[Tensor]]:
+        """One vector, whose norm is a single operation, and a view of it for each weight."""
         sizes = [weight.numel() for weight in self.trained]
         flat = self.trained[0].new_empty(sum(sizes))
-        views = [
-            piece.as_strided(weight.shape, weight.stride())
-            for piece, weight in zip(flat.split(sizes), self.trained, strict=True)
-        ]
-        found = torch.autograd.grad(loss, self.trained, materialize_grads=True)
-        torch._foreach_copy_(views, found)
-        return flat, views
+        pieces = zip(flat.split(sizes), self.trained, strict=True)
+        return flat, [piece.as_strided(weight.shape, weight.stride()) for piece, weight in pieces]
+
+
+def _laid_out(gradient: Tensor, weight: Tensor) -> Tensor:
+    """The kernel walks memory in order, so a gradient must be laid out like its weight."""
+    is_alike = gradient.stride() == weight.stride()
+    return gradient if is_alike else torch.empty_like(weight).copy_(gradient)
