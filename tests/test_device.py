@@ -54,9 +54,11 @@ def test_auto_leaves_a_gpu_without_kernels_and_says_why(monkeypatch, capability,
 
 def test_true_float32_turns_tf32_off_and_then_restores_the_callers_choice(request):
     backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
-    request.addfinalizer(lambda: setattr(backends[0], "fp32_precision", "none"))
-    backends[0].fp32_precision = "tf32"
+    request.addfinalizer(lambda: setattr(backends[0], "allow_tf32", False))
+    backends[0].allow_tf32 = True
     with pytest.raises(KeyError), true_float32():
         assert [backend.fp32_precision for backend in backends] == ["ieee"] * 3
+        assert not (backends[0].allow_tf32 or torch.backends.cudnn.allow_tf32)
         raise KeyError
+    assert backends[0].allow_tf32 and torch.backends.cudnn.allow_tf32
     assert [backend.fp32_precision for backend in backends] == ["tf32"] * 3

@@ -54,15 +54,20 @@ def _why_unusable(device: torch.device) -> str | None:
 def true_float32() -> Iterator[None]:
     """Turn off TF32, with which a GPU rounds the factors of float32 products to 10 bits."""
     cudnn: Any = torch.backends.cudnn
-    backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn
-    before = [backend.fp32_precision for backend in backends]
+    matmul = torch.backends.cuda.matmul
+
+    def choose(products: str, convolutions: str, recurrence: str) -> None:
+        # PyTorch has two switches for each, and reading the older is an error if they disagree.
+        matmul.allow_tf32, cudnn.allow_tf32 = products == "tf32", convolutions == "tf32"
+        matmul.fp32_precision = products
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = convolutions, recurrence
+
+    before = matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    choose("ieee", "ieee", "ieee")
     try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
         yield
     finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        choose(*before)
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
