@@ -80,7 +80,7 @@ def test_training_shows_a_policy_other_views_at_a_useful_scale(name):
     inputs = Inputs(layout)
     inputs.update(rows)
     features = inputs(rows)
-    values = features.numbers[0] if features.numbers else features.images[0] * inputs.pixel_gains[0]
+    values = features.numbers[0] if features.numbers else features.images[0] * inputs.pixels[0].gain
     assert 0.1 < values.std(0).max() < 2
 
 

@@ -52,7 +52,7 @@ def policy_inputs(space, observations):
     inputs = Inputs(layout)
     inputs.update(rows)
     features = inputs(rows)
-    return (features.numbers or [features.images[0] * inputs.pixel_gains[0]])[0].numpy()
+    return (features.numbers or [features.images[0] * inputs.pixels[0].gain])[0].numpy()
 
 
 def stored(space):

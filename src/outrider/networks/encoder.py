@@ -69,22 +69,21 @@ class Encoder(nn.Module):
     ):
         super().__init__()
         self.half_precision, self.width = inputs.half_precision and bool(inputs.images), widths[-1]
+        self.activation = ACTIVATIONS[activation]
         stacks = [
-            Patches(shape, gain)
-            if lean
-            else Convolutions(shape, ACTIVATIONS[activation], last_kernel, inputs.pixel_type, gain)
-            for shape, gain, lean in zip(
-                inputs.image_shapes, inputs.pixel_gains, inputs.lean, strict=True
-            )
+            Patches(image.shape, image.gain)
+            if image.lean
+            else Convolutions(image.shape, self.activation, last_kernel, image.dtype, image.gain)
+            for image in inputs.pixels
         ]
         # The dense layer after patches has thousands of inputs, and an update would otherwise
         # shift all of its units at once. A bonus's signal is in the size of its outputs.
-        self.normalises = any(inputs.lean) and not inputs.for_bonus
+        self.normalises = any(image.lean for image in inputs.pixels) and not inputs.for_bonus
         n_dense = inputs.n_numbers + sum(stack.width for stack in stacks)
         self.convolutions = nn.ModuleList(stacks)
         self.first = MLP([n_dense, widths[0]]) if n_dense else None
         self.first_on_codes = CodeLayer(inputs.code_counts, widths[0]) if inputs.codes else None
-        self.rest, self.activation = MLP(widths, activation), ACTIVATIONS[activation]
+        self.rest = MLP(widths, activation)
         self._parts = stacks, self.first, self.first_on_codes, self.rest if widths[1:] else None
 
     def forward(self, features: Features) -> Tensor:

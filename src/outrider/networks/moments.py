@@ -7,6 +7,8 @@ from torch import Tensor, nn
 STILL, TINY = 1e-12, 1e-6
 # Beyond these magnitudes, squares are lost in float32.
 SQUARABLE = (1e-12, 1e15)
+# Standardised inputs are kept to about this many deviations from their mean.
+CLIP = 5.0
 
 
 class RunningMoments(nn.Module):
