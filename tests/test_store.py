@@ -1,5 +1,8 @@
 import json
+import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -138,7 +141,7 @@ def test_an_id_that_the_user_registered_is_told_apart_by_its_arguments(train):
 
 
 EDITS = """
-import dataclasses, datetime, time, types, numpy, pandas, torch
+import abc, dataclasses, datetime, random, time, types, gymnasium, numpy, pandas, torch
 config = types.ModuleType("config")
 config.PAY = {module}
 SUMMED, SCALE = {comprehension}, {inner}
@@ -168,7 +171,11 @@ class Env:
     table = numpy.zeros({shape}), torch.tensor({tensor}), {nesting}
     prices = pandas.DataFrame({{"c{column}": [{cell}, 2.0], "tags": [[], None]}}, [0, {row}])
     terms = Slotted({slot}), datetime.date(2000, 1, {date})
-    generators = numpy.random.default_rng(), numpy.random.default_rng({seed})
+    generators = random.Random({random}), numpy.random.default_rng(2**100 + {seed})
+    draws = random.Random({method}).random, iter(range({iterator})), random.random
+    built = abc.ABCMeta("Built", (), {{"pay": {built}}}), {{"north", "south", "{member}"}}
+    spaces = gymnasium.spaces.Discrete(9, seed={space}), gymnasium.spaces.Discrete(9)
+    spaces[1].sample()
     rooms = ring({room})
 
     def step(self):
@@ -188,6 +195,7 @@ factory = Options([{field}]).make
 ORIGINAL = dict.fromkeys(["module", "private", "tensor", "getter", "static", "field"], 1)
 ORIGINAL |= dict.fromkeys(["comprehension", "inner", "constants", "inner_constant"], 1)
 ORIGINAL |= dict.fromkeys(["column", "cell", "row", "slot", "date", "seed", "room"], 1)
+ORIGINAL |= dict.fromkeys(["random", "method", "iterator", "built", "member", "space"], 1)
 ORIGINAL |= {"shape": (2, 3), "nesting": [[1], [2, 3]]}
 
 
@@ -200,6 +208,16 @@ def test_any_edit_changes_the_fingerprint(name):
 
     edit = {"shape": (3, 2), "nesting": [[1, 2], [3]]}.get(name, 7)
     assert digest(ORIGINAL) == digest(ORIGINAL) != digest(ORIGINAL | {name: edit})
+
+
+def test_unedited_code_has_one_fingerprint_in_every_process():
+    def digest(heading, hash_seed):
+        ending = "from outrider.study.config.fingerprint import *\nprint(fingerprint(factory))"
+        Path("script.py").write_text(heading + EDITS.format(**ORIGINAL) + ending)
+        variables = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output([sys.executable, "script.py"], env=variables)
+
+    assert digest("", "1") == digest("# A comment moves every line.\n", "2")
 
 
 def test_a_file_that_a_function_imports_counts_without_being_run(monkeypatch):

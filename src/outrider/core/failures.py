@@ -19,6 +19,7 @@ LIBRARIES = {
     "pydantic",
     "pydantic_core",
     "numba",
+    "cloudpickle",
 }
 
 
