@@ -95,6 +95,15 @@ def test_checkpoints_travel_both_ways_and_faults_come_back(cluster):
             outrider.run_study(study, ray=address, **impossible)
 
 
+def test_a_worker_with_a_gpu_serves_one_call(cluster):
+    started, second = cluster
+    started.remove_node(second)
+    started.add_node(num_cpus=1, num_gpus=1, node_ip_address="127.0.0.1", resources={"TPU": 0})
+    pool = ClusterPool(started.address, None, "cuda", None, 0.5)
+    task = pool._remote(lambda: os.getpid(), 1, 0.5)
+    assert len({ray.get(task.remote()) for _ in range(3)}) == 3
+
+
 def test_unlike_nodes_run_what_fits_and_say_what_does_not(cluster, monkeypatch):
     started, second = cluster
     started.remove_node(second)
@@ -126,13 +135,13 @@ def test_unlike_nodes_run_what_fits_and_say_what_does_not(cluster, monkeypatch):
     ):
         outrider.run_study(study, device="cpu", **shared)
 
-    run = ClusterPool.run
+    schedule = ClusterPool.schedule
 
-    def lose_the_node_and_run(pool):
+    def lose_the_node_and_run(*arguments):
         started.remove_node(large, allow_graceful=False)
-        return run(pool)
+        return schedule(*arguments)
 
-    monkeypatch.setattr(ClusterPool, "run", lose_the_node_and_run)
+    monkeypatch.setattr(ClusterPool, "schedule", lose_the_node_and_run)
     monkeypatch.setattr("outrider.study.pools.cluster.NODE_SECONDS", 2)
     with pytest.raises(outrider.RunError, match="No node of the cluster has the 4 CPUs"):
         outrider.run_study(study, device="cpu", **shared)

@@ -105,7 +105,9 @@ def test_a_bonus_that_only_a_record_names_is_not_imported(train, monkeypatch):
 
 def test_the_precision_is_chosen_once(train, monkeypatch, capsys):
     for steps, hardware_has_it in ((64, False), (128, True)):
-        monkeypatch.setattr("outrider.api._has_bfloat16", lambda _, has=hardware_has_it: has)
+        monkeypatch.setattr(
+            "outrider.networks.device.has_bfloat16", lambda _, has=hardware_has_it: has
+        )
         train(**TINY_PPO, steps=steps, precision="auto", out="run", quiet=False)
     assert [run.settings.precision for run in runs()] == ["float32"]
     assert "precision=float32 (now bfloat16)" in capsys.readouterr().out
@@ -114,7 +116,9 @@ def test_the_precision_is_chosen_once(train, monkeypatch, capsys):
 def test_an_old_record_keeps_the_precision_that_it_first_continues_in(monkeypatch):
     shutil.copytree(FIXTURES / "format-1", "run")
     for steps, hardware_has_it in ((288, False), (320, True)):
-        monkeypatch.setattr("outrider.api._has_bfloat16", lambda _, has=hardware_has_it: has)
+        monkeypatch.setattr(
+            "outrider.networks.device.has_bfloat16", lambda _, has=hardware_has_it: has
+        )
         outrider.run_study(
             FIXTURES / "format-1.toml", steps=steps, workers=1, out="run", quiet=True
         )
@@ -137,7 +141,7 @@ def test_each_old_record_is_found_by_its_own_command_alone(release, change_defau
 
     def found(command, stored):
         plan = make_plan(command, stored=lambda env: [r for r in stored if r.settings.env == env])
-        continues = plan.experiments[0].members[0].config.continues
+        continues = plan.members[0].config.continues
         return continues and continues.name
 
     stored = runs()

@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import gymnasium
@@ -218,6 +220,28 @@ def test_unedited_code_has_one_fingerprint_in_every_process():
         return subprocess.check_output([sys.executable, "script.py"], env=variables)
 
     assert digest("", "1") == digest("# A comment moves every line.\n", "2")
+
+
+def test_code_that_cannot_be_pickled_trains_again_unless_its_digest_is_given(train, capsys):
+    lock = threading.Lock()
+
+    def make():
+        with lock:
+            return Counter()
+
+    first = train(make, steps=64, out="run", quiet=False).summary.run[0]
+    digest = re.search(r"only if you set env_code=(\S+)\.", capsys.readouterr().out)[1]
+    assert train(make, steps=64, out="run").summary.run[0] != first
+    assert train(make, steps=128, out="run", env_code=digest).summary.run[0] == first
+
+
+def test_a_run_with_another_digest_opens_and_continues_when_that_is_given(train, capsys):
+    """Earlier releases computed their digests in other ways."""
+    stored = train(Counter, steps=64, out="run", env_code="0123456789ab").summary.run[0]
+    assert outrider.evaluate("run", 1, env=Counter).length[0] == 3
+    assert train(Counter, steps=64, out="run", quiet=False).summary.run[0] != stored
+    assert "set env_code=0123456789ab to continue" in capsys.readouterr().out
+    assert train(Counter, steps=128, out="run", env_code="0123456789ab").summary.run[0] == stored
 
 
 def test_a_file_that_a_function_imports_counts_without_being_run(monkeypatch):

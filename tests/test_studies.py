@@ -1,3 +1,6 @@
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -7,9 +10,10 @@ from typer.testing import CliRunner
 
 import outrider
 from outrider.cli import app
-from outrider.study import runner
+from outrider.core.job import Job
 from outrider.study.builtin import builtin_studies, read_study
 from outrider.study.plan import make_plan
+from outrider.study.pools.local import LocalPool
 
 pytestmark = pytest.mark.usefixtures("no_report")
 STUDY = """
@@ -97,8 +101,20 @@ def test_a_measure_that_no_task_has_is_refused(study):
 def test_built_in_studies_can_be_copied_out_and_resolve(name):
     Path("copy.toml").write_bytes(CliRunner().invoke(app, ["study", name, "--show"]).stdout_bytes)
     assert read_study("copy.toml")[0] == read_study(name)[0]
-    plan = make_plan(*read_study("copy.toml"))
-    assert all(len(item.missing) for item in runner.survey(plan, None))
+    contents, folder = read_study("copy.toml")
+    plan = make_plan(contents, folder)
+    experiments = [contents | own for own in contents.get("experiments", [{}])]
+    for experiment, section in zip(experiments, plan.manifest.sections, strict=True):
+        factors = [experiment["envs"], experiment["agents"], *experiment.get("sweep", {}).values()]
+        assert len(section.members) == math.prod(map(len, factors))
+        assert {member.seeds for member in section.members} == {experiment.get("seeds", 1)}
+    # Two agents of one experiment that came to the same settings would be compared with themselves.
+    configs = {id(member.listing): member.config for member in plan.members}
+    for section in plan.manifest.sections:
+        labels = {}
+        for listing in section.members:
+            settings = configs[id(listing)].settings.model_dump_json()
+            assert labels.setdefault(settings, listing.agent) == listing.agent
 
 
 def test_a_failed_run_is_reported_and_the_others_go_on():
@@ -123,12 +139,40 @@ def test_a_run_that_kills_its_process_fails_alone():
     assert len(pd.read_csv("run/summary.csv")) == 2
 
 
+def pool_with_gpus(*gigabytes, workers=8, device="auto"):
+    pool = LocalPool(workers, "auto")
+    pool.cores, pool.device = 8, device
+    pool.gpus = {f"cuda:{index}": size * 2**30 for index, size in enumerate(gigabytes)}
+    return pool
+
+
 def test_threads_and_gpus_go_to_large_images_only():
     plan = make_plan({"envs": ["ALE/Pong-v5", "CartPole-v1", "outrider/Maze-v0"], "steps": 1000})
-    work = runner.survey(plan, None)
 
-    def needs(gpus):
-        return [runner._needs(item.config, runner.Machine(8, 8, gpus, "auto")) for item in work]
+    def needs(pool):
+        return [pool.allocate(member.config) for member in plan.members]
 
-    assert needs(0) == [(8, "cpu"), (1, "cpu"), (1, "cpu")]
-    assert needs(2) == [(4, "cuda"), (1, "cpu"), (1, "cpu")]
+    assert needs(pool_with_gpus()) == [(8, "cpu"), (1, "cpu"), (1, "cpu")]
+    assert needs(pool_with_gpus(16, 16)) == [(4, "cuda"), (1, "cpu"), (1, "cpu")]
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "processes"), [((1,), [1]), ((5,), [2]), ((5, 7), [2, 2]), ((80,), [8])]
+)
+def test_a_gpu_gets_as_many_processes_as_its_memory_holds(monkeypatch, gigabytes, processes):
+    """Threads stand in for the processes. A small run is estimated at just over 2 GiB."""
+    devices = {}
+
+    class Process(ThreadPoolExecutor):
+        def submit(self, _, job, *arguments):
+            assert devices.setdefault(self, job.device) == job.device
+            return super().submit(time.sleep, 0.2)
+
+        def shutdown(self, kill_workers):
+            super().shutdown()
+
+    monkeypatch.setattr("loky.ProcessPoolExecutor", lambda *_, **__: Process(1))
+    config = make_plan({"envs": ["CartPole-v1"], "steps": 1000}).members[0].config
+    job = Job(config.settings, config.source, config.task, [0], 1000, Path(), "cuda")
+    assert len(list(pool_with_gpus(*gigabytes, device="cuda").run([job] * 12))) == 12
+    assert [[*devices.values()].count(f"cuda:{n}") for n in range(len(gigabytes))] == processes

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,20 +16,20 @@ from outrider import terminal
 from outrider.core.checks import check_range
 from outrider.core.errors import RunError, UsageError, unknown
 from outrider.core.relay import warnings_once
+from outrider.core.seeding import MAX_SEED
 from outrider.envs.make import EnvLike
 from outrider.report.content import gather
 from outrider.report.export import export as export_files
 from outrider.report.page import write_page
-from outrider.study import runner
 from outrider.study.builtin import read_study
-from outrider.study.config.catalogue import is_tabular
 from outrider.study.plan import Plan, StoredRuns, make_plan
-from outrider.study.pools.cluster import Cluster, ClusterPool
+from outrider.study.pools.cluster import ClusterPool
 from outrider.study.pools.execution import Pool
-from outrider.study.pools.local import LocalPool, available_cores
+from outrider.study.pools.local import LocalPool
+from outrider.study.runner import make_jobs, run_jobs
 from outrider.study.storage.store import REPORT, SUMMARY, Store, runs_in_default_folders, slug
 from outrider.study.storage.summary import summarise, write_csv
-from outrider.study.survey import Work, survey
+from outrider.study.survey import Work, register, survey
 
 PathLike = str | os.PathLike
 # Where run folders go unless the user names one.
@@ -51,7 +51,7 @@ class Result:
 @warnings_once()
 def train(
     env: EnvLike,
-    learner: str | None = None,
+    learner: str | type | None = None,
     bonus: str | type | None = None,
     mode: str | None = None,
     *,
@@ -77,11 +77,11 @@ def train(
         "preset": preset,
         "set": settings,
     }
-    check_range("seed", seed, 0, 2**32 - 1)
+    check_range("seed", seed, 0, MAX_SEED)
     stored = _runs_in(Path(out)) if out else functools.partial(runs_in_default_folders, RUNS)
     plan = make_plan({**contents, "seed": int(seed)}, steps=steps, seeds=seeds, stored=stored)
-    default = RUNS / slug(plan.experiments[0].members[0].config.settings)
-    return _run(plan, Path(out or default), _local_machine(plan, workers, device), quiet)
+    default = RUNS / slug(plan.members[0].config.settings)
+    return _run(plan, Path(out or default), LocalPool(workers, device), quiet)
 
 
 @warnings_once()
@@ -116,23 +116,14 @@ def run_study(
     check_range("gpus_per_run", gpus_per_run, 0.01, 1.0)
     if dry_run:
         # It may be meant for GPUs that this machine lacks, and still lists what is stored.
-        here = _local_machine(plan, None, "cpu" if device == "cpu" else "auto")
+        here = LocalPool(None, "cpu" if device == "cpu" else "auto")
         work = survey(plan, Store.if_present(out), here.precision)
         terminal.show_dry_run(terminal.make_console(quiet), work)
         return Result(_asked(summarise([item.run for item in work if item.run]), work), out)
     if ray is None:
-        return _run(
-            plan, out, _local_machine(plan, workers, device)._replace(threads=cpus_per_run), quiet
-        )
-    with closing(Cluster(ray)) as cluster:
-        machine = _cluster_machine(cluster, workers, device, cpus_per_run)
-        return _run(
-            plan,
-            out,
-            machine,
-            quiet,
-            lambda jobs: ClusterPool(jobs, cluster, machine.workers, gpus_per_run),
-        )
+        return _run(plan, out, LocalPool(workers, device, cpus_per_run), quiet)
+    with closing(ClusterPool(ray, workers, device, cpus_per_run, gpus_per_run)) as pool:
+        return _run(plan, out, pool, quiet)
 
 
 def make_report(
@@ -173,82 +164,30 @@ def _runs_in(out: Path) -> StoredRuns:
     return functools.cache(lambda env: [run for run in runs if run.settings.env == env])
 
 
-def _local_machine(plan: Plan, workers: int | None, device: str) -> runner.Machine:
-    workers, gpus = available_cores() if workers is None else workers, 0
-    check_range("workers", workers, 1, 1024)
-    learners = {
-        m.config.settings.learner for experiment in plan.experiments for m in experiment.members
-    }
-    if device != "cpu" and (device != "auto" or not all(map(is_tabular, learners))):
-        import torch
-
-        from outrider.networks.device import choose_device
-
-        gpus = torch.cuda.device_count() if choose_device(device).type == "cuda" else 0
-    return runner.Machine(workers, available_cores(), gpus, device, has_bfloat16=_has_bfloat16)
-
-
-def _has_bfloat16(device: str) -> bool:
-    from outrider.networks.device import has_bfloat16  # Only deep runs ask, and it loads PyTorch.
-
-    return has_bfloat16(device)
-
-
-def _cluster_machine(
-    cluster: Cluster, workers: int | None, device: str, threads: int | None
-) -> runner.Machine:
-    if device not in ("auto", "cpu", "cuda"):
-        raise UsageError(f"On a cluster the device is auto, cpu or cuda, not {device!r}.")
-    cores, gpus = threads or 1, int(device == "cuda")
-    if not cluster.nodes(cores, gpus):
-        raise UsageError(cluster.shortage(cores, gpus))
-    nodes, gpu_nodes = cluster.nodes(), cluster.nodes(gpus=1)
-    workers = sum(node.cores for node in nodes) if workers is None else workers
-    check_range("workers", workers, 1, 2**16)
-    return runner.Machine(
-        workers,
-        max(node.cores for node in nodes),
-        max((node.gpus for node in gpu_nodes), default=0),
-        device,
-        threads,
-        # The smallest share fits every node that has a GPU, so none of the GPUs stays idle.
-        cores_per_gpu=min((max(1, node.cores // node.gpus) for node in gpu_nodes), default=None),
-        has_bfloat16=cluster.has_bfloat16,
-    )
-
-
-def _run(
-    plan: Plan,
-    out: Path,
-    machine: runner.Machine,
-    quiet: bool,
-    make_pool: Callable[..., Pool] | None = None,
-) -> Result:
+def _run(plan: Plan, out: Path, pool: Pool, quiet: bool) -> Result:
     console = terminal.make_console(quiet)
     with Store.for_writing(out) as store:
-        work = runner.prepare(plan, store, machine)
+        work = survey(plan, store, pool.precision)
+        register(plan, store, work)
         terminal.show_plan(console, work)
-        jobs = runner.make_jobs(work, machine)
-        pool = make_pool(jobs) if make_pool else LocalPool(jobs, machine.workers, machine.gpus)
-        total = sum(len(job.seeds) * job.steps for job in pool.jobs)
-        with terminal.progress_bar(console, total, lambda: pool.steps_done):
-            outcome = runner.run_jobs(pool, store)
+        jobs = make_jobs(work, pool)
+        total = sum(len(job.seeds) * job.steps for job in jobs)
+        with terminal.progress_bar(console, total, pool.steps_done):
+            failures = run_jobs(jobs, pool, store)
 
         sections = store.manifest.sections
         order = dict.fromkeys([*(m.run for s in sections for m in s.members), *store.runs])
         runs = [store.runs[name] for name in order if name in store.runs]
         summary = summarise(runs, (name for section in sections for name in section.swept))
         write_csv(summary, out / SUMMARY)
-        if outcome.stopped:
+        if pool.stopped:
             raise KeyboardInterrupt
         chapters = gather([store])
         write_page(store.manifest, chapters, out / REPORT)
     terminal.show_results(console, chapters, out)
-    if outcome.failures:
-        causes = "".join(f"\n  {cause}" for cause, _ in outcome.failures[:20])
-        raise RunError(
-            f"{len(outcome.failures)} of {len(pool.jobs)} jobs failed:{causes}"
-        ) from outcome.failures[0][1]
+    if failures:
+        causes = "".join(f"\n  {cause}" for cause, _ in failures[:20])
+        raise RunError(f"{len(failures)} of {len(jobs)} jobs failed:{causes}") from failures[0][1]
     return Result(_asked(summary, work), out)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -70,6 +71,8 @@ def _pairs(option: str, texts: list[str] | None) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals):
             raise UsageError(f"{option} takes KEY=VALUE, not {text!r}.")
+        if key in ("env_code", "agent_code"):
+            value = repr(value)  # A digest such as 12e345678901 would be read as a number.
         try:
             spelled = {"true": "True", "false": "False", "null": "None"}.get(value.lower(), value)
             pairs[key] = ast.literal_eval(spelled)
@@ -100,8 +103,6 @@ def train(
     out: Out = None,
 ) -> None:
     """Train one agent. What you leave out is chosen from the environment's spaces."""
-    import inspect
-
     settings = _pairs("--set", set_)
     for key in settings.keys() & inspect.signature(outrider.train).parameters.keys():
         raise UsageError(f"{key!r} is not a setting. See `outrider train --help` for the options.")
@@ -148,9 +149,8 @@ def study(
     if show:
         from outrider.study.builtin import study_text
 
-        sys.stdout.buffer.write(
-            study_text(name)[0].encode()
-        )  # TOML is UTF-8, whatever the terminal
+        # TOML is UTF-8, whatever the terminal's encoding.
+        sys.stdout.buffer.write(study_text(name)[0].encode())
         return
     outrider.run_study(
         name,

@@ -15,7 +15,8 @@ from outrider.report import claims, tables, verdicts
 from outrider.report.content import Chapter
 from outrider.study.config.relevance import idle_settings
 from outrider.study.storage.store import REPORT, SUMMARY
-from outrider.study.storage.summary import NAMES, flat_settings, telling_settings
+from outrider.study.storage.stored_run import flat_settings
+from outrider.study.storage.summary import NAMES, varied_settings
 from outrider.study.survey import Work
 
 # A study with more series than this prints its verdicts, and leaves tables to the report.
@@ -41,23 +42,14 @@ def show_table(console: Console, table: tables.Table, numeric: bool = True) -> N
 
 
 def show_dry_run(console: Console, work: list[Work]) -> None:
-    keys, rows = telling_settings([item.config.settings for item in work]), []
+    keys, rows = varied_settings([item.config.settings for item in work]), []
     for item in work:
-        settings, done = item.config.settings, len(item.seeds) - len(item.missing)
-        flat, member = flat_settings(settings), item.members[0]
+        flat, listing = flat_settings(item.config.settings), item.members[0].listing
         shown = dict.fromkeys([*(key for key in flat if key.startswith("env.")), *keys])
-        label = ": ".join(filter(None, (member.task_label, member.agent_label)))
+        label = ": ".join(filter(None, (listing.task, listing.agent)))
         varied = ", ".join(f"{key}={flat[key]}" for key in shown if flat.get(key) is not None)
-        rows.append(
-            [
-                label,
-                *(flat[name] for name in NAMES),
-                varied,
-                item.config.steps,
-                len(item.seeds),
-                done,
-            ]
-        )
+        counts = item.config.steps, len(item.seeds), len(item.seeds) - len(item.missing)
+        rows.append([label, *(flat[name] for name in NAMES), varied, *counts])
     header = ["label", *NAMES, "settings", "steps", "seeds", "done"]
     first = 0 if any(label for label, *_ in rows) else 1
     table = tables.Table("plan", header[first:], [row[first:] for row in rows])

@@ -3,8 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,9 +16,18 @@ from outrider.core.failures import as_run_error
 from outrider.core.seeding import MAX_SEED
 from outrider.envs.make import EnvSource
 from outrider.study.config.resolve import AXES, Config, Inspected, resolve
-from outrider.study.storage.presentation import CURVES, MEASURES, Claim, Presentation, Threshold
-from outrider.study.storage.recall import recall
-from outrider.study.storage.stored_run import StoredRun
+from outrider.study.storage.presentation import (
+    CURVES,
+    MEASURES,
+    Claim,
+    Listing,
+    Manifest,
+    Presentation,
+    Section,
+    Threshold,
+)
+from outrider.study.storage.resume import resume
+from outrider.study.storage.stored_run import DIGESTS, StoredRun
 
 # From an environment's name to the runs on it that a plan may continue.
 StoredRuns = Callable[[str], Iterable[StoredRun]]
@@ -26,7 +35,7 @@ MAX_CONFIGS = 10_000
 MAX_RUNS = 1_000_000
 
 
-class Layer(Checked):
+class Overrides(Checked):
     """What a study, an experiment, an environment or an agent may each set. Later ones win."""
 
     preset: str | None = None
@@ -34,21 +43,21 @@ class Layer(Checked):
     set: dict[str, Any] = {}
 
 
-class EnvEntry(Layer):
+class EnvEntry(Overrides):
     env: Any
     label: str | None = None
     args: dict[str, Any] = {}
     thresholds: dict[str, Threshold] = {}
 
 
-class AgentEntry(Layer):
+class AgentEntry(Overrides):
     label: str | None = None
-    learner: str | None = None
+    learner: Any = None
     bonus: Any = None
     mode: str | None = None
 
 
-class ExperimentEntry(Layer, Presentation):
+class ExperimentEntry(Overrides, Presentation):
     seeds: int = 1
     seed: int = 0
     thresholds: dict[str, Threshold] = {}
@@ -65,25 +74,18 @@ class StudyEntry(ExperimentEntry):
 
 @dataclass(frozen=True)
 class Member:
+    """One cell of an experiment's grid."""
+
     config: Config
     seeds: range
-    task_label: str | None
-    agent_label: str | None
-    published: str | None
-    thresholds: dict[str, Threshold]
-
-
-@dataclass(frozen=True)
-class Experiment:
-    entry: ExperimentEntry
-    members: list[Member]
+    listing: Listing
+    """Its entry in the manifest, which gets the name of its run once that has a folder."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    title: str
-    description: str
-    experiments: list[Experiment]
+    manifest: Manifest
+    members: list[Member]
 
 
 def make_plan(
@@ -95,8 +97,8 @@ def make_plan(
 ) -> Plan:
     """Check a whole study and resolve every configuration. `steps` and `seeds` override its own."""
     study = validated(StudyEntry, contents, "study key")
-    shared = {key: getattr(study, key) for key in study.model_fields_set}
-    shared = {k: v for k, v in shared.items() if k not in ("experiments", "title", "description")}
+    inherited = study.model_fields_set - {"experiments", "title", "description"}
+    shared = {key: getattr(study, key) for key in inherited}
     entries: list[ExperimentEntry] = []
     for own in study.experiments or [{}]:
         for claim in own["claims"] if isinstance(own.get("claims"), list) else []:
@@ -111,10 +113,15 @@ def make_plan(
         entries.append(entry.model_copy(update=changes))
     _check_size(entries)
     tasks: Inspected = {}
-    experiments = [
-        Experiment(entry, _members(entry, folder, steps, tasks, stored)) for entry in entries
-    ]
-    return Plan(study.title, study.description, experiments)
+    plan = Plan(Manifest(title=study.title, description=study.description), [])
+    for entry in entries:
+        members = list(_members(entry, folder, steps, tasks, stored))
+        _check_measure(entry.measure, members)
+        shown = entry.model_dump(include=set(Presentation.model_fields))
+        listings = [member.listing for member in members]
+        plan.manifest.sections.append(Section(**shown, swept=list(entry.sweep), members=listings))
+        plan.members.extend(members)
+    return plan
 
 
 def _check_size(entries: list[ExperimentEntry]) -> None:
@@ -135,10 +142,9 @@ def _check_size(entries: list[ExperimentEntry]) -> None:
 
 def _members(
     entry: ExperimentEntry, folder: Path, steps: int | None, tasks: Inspected, stored: StoredRuns
-) -> list[Member]:
+) -> Iterator[Member]:
     envs = [validated(EnvEntry, _table(env, "env"), "environment key") for env in entry.envs]
     agents = [validated(AgentEntry, _table(agent, "bonus"), "agent key") for agent in entry.agents]
-    members = []
     _check_names(entry, envs, agents)
     points = list(enumerate(itertools.product(*entry.sweep.values())))
     for env, agent, (point, values) in itertools.product(envs, agents, points):
@@ -151,7 +157,7 @@ def _members(
         beside_study = isinstance(env.env, str) and (folder / env.env).is_file()
         env_like = folder / env.env if beside_study else env.env
         resolve_axes = functools.partial(
-            resolve,
+            _resolve,
             env_like,
             preset=agent.preset or env.preset or entry.preset,
             steps=next((budget for budget in budgets if budget is not None), None),
@@ -163,57 +169,56 @@ def _members(
         runs = stored(name)
         # This imports the user's modules and makes their environment.
         with as_run_error(f"Cannot prepare a run on {name}"):
-            config = recall(resolve_axes, choices, runs)
-        seeds = range(entry.seed, entry.seed + entry.seeds)
+            config = resume(resolve_axes, choices, runs)
         published = entry.published.get(env.label or "", {}).get(agent.label or "")
         if isinstance(published, list):
             published = published[point] if point < len(published) else None
-        members.append(
-            Member(
-                config, seeds, env.label, agent.label, published, entry.thresholds | env.thresholds
-            )
+        listing = Listing(
+            task=env.label,
+            agent=agent.label,
+            seeds=entry.seeds,
+            published=published,
+            thresholds=entry.thresholds | env.thresholds,
         )
+        yield Member(config, range(entry.seed, entry.seed + entry.seeds), listing)
+
+
+def _resolve(env: Any, given: Mapping[str, Any], **choices: Any) -> Config:
+    """A digest that the user gives stands in for the one of their code."""
+    config = resolve(env, given={k: v for k, v in given.items() if k not in DIGESTS}, **choices)
+    stated = {k: str(given[k]) for k in DIGESTS if k in given and getattr(config.settings, k)}
+    return replace(config, settings=config.settings.model_copy(update=stated))
+
+
+def _check_measure(measure: str | None, members: list[Member]) -> None:
     countable = any(member.config.task.countable for member in members)
-    if entry.measure in ("coverage", "state_coverage") and not countable:
+    if measure in ("coverage", "state_coverage") and not countable:
         raise UsageError(
-            f"The measure {entry.measure!r} needs states that can be counted, as in a maze, and "
+            f"The measure {measure!r} needs states that can be counted, as in a maze, and "
             f"{members[0].config.settings.env} has none. Choose another, such as 'aulc'."
         )
-    return members
 
 
 def _check_names(entry: ExperimentEntry, envs: list[EnvEntry], agents: list[AgentEntry]) -> None:
     """Everything that the report will look up by name."""
-    thresholds = [
-        *entry.thresholds.items(),
-        *(item for env in envs for item in env.thresholds.items()),
-    ]
-    scores = [
-        *MEASURES,
-        *(f"bonus_in_room_{room}" for room in range(256)),
-        *(name for name, _ in thresholds),
-    ]
+    thresholds = [pair for owner in (entry, *envs) for pair in owner.thresholds.items()]
+    rooms = [f"bonus_in_room_{room}" for room in range(256)]
+    scores = [*MEASURES, *rooms, *dict(thresholds)]
     tasks, labels = [env.label for env in envs], [agent.label for agent in agents]
-    wanted: list[tuple[str, Any, Any]] = [
-        ("measure", [entry.measure, *entry.columns], scores),
-        ("curve", [threshold.curve for _, threshold in thresholds], CURVES),
-        ("task label", entry.published, tasks),
-        (
-            "agent label",
-            [name for by_agent in entry.published.values() for name in by_agent],
-            labels,
-        ),
-    ]
-    for claim in entry.claims:
-        wanted += [
-            ("task label", claim.tasks, tasks),
-            ("agent label", claim.agents + claim.above, labels),
-        ]
-        wanted.append(("measure", [claim.measure], CURVES if claim.steps else scores))
-    for kind, names, known in wanted:
+
+    def check(kind: str, names: Iterable[Any], known: Iterable[Any]) -> None:
         for name in names:
             if name is not None and name not in known:
                 raise unknown(kind, name, filter(None, known))
+
+    check("measure", [entry.measure, *entry.columns], scores)
+    check("curve", [threshold.curve for _, threshold in thresholds], CURVES)
+    check("task label", entry.published, tasks)
+    check("agent label", itertools.chain(*entry.published.values()), labels)
+    for claim in entry.claims:
+        check("task label", claim.tasks, tasks)
+        check("agent label", claim.agents + claim.above, labels)
+        check("measure", [claim.measure], CURVES if claim.steps else scores)
 
 
 def _table(item: Any, key: str) -> Mapping[str, Any]:

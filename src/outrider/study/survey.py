@@ -8,18 +8,16 @@ from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError
 from outrider.core.settings import Settings
+from outrider.study.config.fingerprint import UNPICKLABLE
 from outrider.study.config.resolve import Config
 from outrider.study.plan import Member, Plan
 from outrider.study.storage import migration
-from outrider.study.storage.presentation import Listing, Presentation, Section
 from outrider.study.storage.store import Store
-from outrider.study.storage.stored_run import StoredRun, by_name
-from outrider.study.storage.summary import flat_settings
+from outrider.study.storage.stored_run import DIGESTS, StoredRun, flat_settings
+from outrider.study.storage.summary import NAMES
 
-EDITED = {
-    "env_code": "other code or variables in its environment",
-    "agent_code": "other code or variables in its bonus or encoder",
-}
+# From a configuration to what the precision "auto" means where it would run.
+Precision = Callable[[Config], str]
 
 
 @dataclass
@@ -36,15 +34,13 @@ class Work:
     """What the user should know about how this meets what is stored."""
 
 
-def survey(
-    plan: Plan, store: Store | None, precision: Callable[[Config], str] = lambda _: "auto"
-) -> list[Work]:
-    """Each distinct configuration once. `precision` says what "auto" means where it would run."""
+def survey(plan: Plan, store: Store | None, precision: Precision) -> list[Work]:
+    """Each distinct configuration once."""
     wanted: dict[str, Work] = {}
-    for member in (member for experiment in plan.experiments for member in experiment.members):
+    for member in plan.members:
         config, seeds = member.config, np.arange(member.seeds.start, member.seeds.stop)
         if not config.continues:
-            config = replace(config, settings=_settled(config.settings, config, precision))
+            config = replace(config, settings=_with_precision(config.settings, config, precision))
         run = store.find(config) if store else None
         identity = run.folder.name if run else config.settings.model_dump_json()
         item = wanted.setdefault(identity, Work(config, [], seeds, run, seeds))
@@ -60,45 +56,38 @@ def survey(
     for item in work:
         if item.run:
             _continue(item, item.run, precision)
-        elif store and any(
-            r.fitted & item.config.fitted for r in store.alike(item.config.settings)
-        ):
-            item.notes.append(
-                f"{_name(item.config.settings)} starts afresh: the stored run's schedules do not "
-                "fit this budget."
-            )
-    if store and len(work) == 1 and not (work[0].run or work[0].notes):
-        work[0].notes += _departures(work[0].config, store)
+        else:
+            item.notes += _why_new(item.config, store, alone=len(work) == 1)
     return work
 
 
-def _settled(settings: Settings, config: Config, precision: Callable[[Config], str]) -> Settings:
+def _with_precision(settings: Settings, config: Config, precision: Precision) -> Settings:
     """The same settings, with a precision that means one thing on every machine."""
     if getattr(settings, "precision", None) != "auto":
         return settings
     return settings.model_copy(update={"precision": precision(config)})
 
 
-def _continue(item: Work, run: StoredRun, precision: Callable[[Config], str]) -> None:
+def _continue(item: Work, run: StoredRun, precision: Precision) -> None:
     """Find what the stored run lacks, and say how it differs from a new one."""
     config, settings = item.config, run.settings
     today = config.todays_settings or config.settings
     item.missing = run.missing(item.seeds, config.steps)
     if len(item.missing):
-        settings, today = (_settled(each, config, precision) for each in (settings, today))
+        settings, today = (_with_precision(each, config, precision) for each in (settings, today))
     item.config = replace(config, settings=settings)
     item.notes += _differences(settings, today, config.fitted & run.fitted)
     if settings != run.settings:
         item.notes.append(
             f"{_name(settings)} did not record its precision. From now on it keeps "
-            f"precision={by_name(settings)['precision']}."
+            f"precision={flat_settings(settings)['precision']}."
         )
     if (longest := max((results.steps for results in run.results()), default=0)) > config.steps:
         item.notes.append(f"{_name(settings)} already has runs of {longest:,} steps, which stand.")
 
 
 def _differences(settings: Settings, today: Settings, fitted: frozenset[str]) -> Iterator[str]:
-    stored, new = by_name(settings), by_name(today)
+    stored, new = flat_settings(settings), flat_settings(today)
     differing = [name for name in stored if new.get(name, stored[name]) != stored[name]]
     if changed := [
         f"{name}={stored[name]} (now {new[name]})"
@@ -117,50 +106,46 @@ def _name(settings: Settings) -> str:
     return f"{settings.learner} + {settings.bonus} on {settings.env}"
 
 
-def _departures(config: Config, store: Store) -> list[str]:
-    """How the nearest stored run differs, in case the user meant to continue it."""
-    wanted = flat_settings(config.settings)
-    differences = [
-        [
-            EDITED.get(key, f"{key}={value}")
-            for key, value in flat_settings(run.settings).items()
-            if wanted.get(key) != value
+def _why_new(config: Config, store: Store | None, alone: bool) -> Iterator[str]:
+    """What keeps it from continuing a stored run, in case the user meant it to."""
+    name, wanted = _name(config.settings), flat_settings(config.settings)
+    runs = store.runs.values() if store else []
+    for key, code in DIGESTS.items():
+        if not (digest := wanted[key]):
+            continue
+        if digest.startswith(UNPICKLABLE):
+            yield (
+                f"Your {code} refers to something that cannot be pickled, so edits cannot be "
+                f"detected. This run continues only if you set {key}={digest}."
+            )
+        namesakes = [run for run in runs if all(run.flat[n] == wanted[n] for n in NAMES)]
+        if others := sorted({run.flat[key] for run in namesakes} - {digest, None}):
+            yield (
+                f"{name} is stored with another digest of your {code}. If the code still does "
+                f"the same, set {key}={' or '.join(others)} to continue that run."
+            )
+    if store and any(run.fitted & config.fitted for run in store.alike(config.settings)):
+        yield f"{name} starts afresh: the stored run's schedules do not fit this budget."
+    elif alone and (
+        differences := [
+            [f"{key}={value}" for key, value in run.flat.items() if wanted.get(key) != value]
+            for run in runs
+            if (run.settings.env, run.settings.learner) == (wanted["env"], wanted["learner"])
         ]
-        for run in store.runs.values()
-        if (run.settings.env, run.settings.learner) == (wanted["env"], wanted["learner"])
-    ]
-    nearest = sorted(differences, key=len)[:1]
-    return [f"This is a new run. The nearest stored one has {', '.join(d)}." for d in nearest]
+    ):
+        nearest = ", ".join(min(differences, key=len))
+        yield f"This is a new run. The nearest stored one has {nearest}."
 
 
 def register(plan: Plan, store: Store, work: list[Work]) -> None:
     """Give every configuration its folder, and record the experiments for the report."""
-    names: dict[int, str] = {}
     for item in work:
         item.run = run = _recorded(item, store)
         if item.config.task.picture and run.picture() is None:
             run.write_picture(item.config.task.picture)
-        names |= {id(member): run.folder.name for member in item.members}
-    sections = []
-    for experiment in plan.experiments:
-        listings = {}
-        for member in experiment.members:
-            name = names[id(member)]
-            listings[name, member.task_label, member.agent_label] = Listing(
-                run=name,
-                task=member.task_label,
-                agent=member.agent_label,
-                seeds=len(member.seeds),
-                published=member.published,
-                thresholds=member.thresholds,
-            )
-        presented = experiment.entry.model_dump(include=set(Presentation.model_fields))
-        sections.append(
-            Section(
-                **presented, swept=list(experiment.entry.sweep), members=list(listings.values())
-            )
-        )
-    store.describe(plan.title, plan.description, sections)
+        for member in item.members:
+            member.listing.run = run.folder.name
+    store.update_manifest(plan.manifest)
 
 
 def _recorded(item: Work, store: Store) -> StoredRun:

@@ -7,9 +7,9 @@ If its worker dies, it starts again elsewhere from the last checkpoint that arri
 import os
 import tempfile
 import time
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.core.checks import check_range
 from outrider.core.errors import RunError, UsageError, import_extra
 from outrider.core.files import PARTIAL, atomic
 from outrider.core.job import CHECKPOINT, STEPS_DONE, STOP, Job, Stopped
 from outrider.core.relay import Warned, divert_warnings
 from outrider.core.results import Results
-from outrider.study.pools.execution import SIGNAL_SLOTS, Outcome, Pool, execute
+from outrider.study.pools.execution import SIGNAL_SLOTS, Finished, Pool, execute
 
 ATTEMPTS = 4
 REPORT_SECONDS = 1.0
@@ -47,10 +48,15 @@ class Update(NamedTuple):
     results: Results | None
 
 
-class Cluster:
-    """A connection, and what the cluster has to offer."""
-
-    def __init__(self, address: str):
+class ClusterPool(Pool):
+    def __init__(
+        self, address: str, workers: int | None, device: str, threads: int | None, gpu_share: float
+    ):
+        """Connect. `gpu_share` is how much of a GPU each job that has one requests."""
+        if device not in ("auto", "cpu", "cuda"):
+            raise UsageError(f"On a cluster the device is auto, cpu or cuda, not {device!r}.")
+        if workers is not None:
+            check_range("workers", workers, 1, 2**16)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         # Under `uv run`, Ray would upload the working folder and start each worker with the same
         # uv command. Where a node lacks that, Ray waits for ever.
@@ -67,7 +73,20 @@ class Cluster:
             )
         except (ConnectionError, ValueError) as error:
             raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}") from None
+        if not self.nodes(*(smallest := (threads or 1, int(device == "cuda")))):
+            with closing(self):
+                raise UsageError(self.shortage(*smallest))
+        cores = [node.cores for node in self.nodes()]
+        super().__init__(workers or sum(cores), device, threads)
+        self.cores, self.gpu_share = max(cores), gpu_share
+        self._gpu_nodes = self.nodes(gpus=1)
         self._bfloat16: dict[str, bool] = {}
+        # When the cluster was last seen to have a node for each size of job.
+        self._last_seen: dict[tuple[int, float], float] = {}
+
+    def close(self) -> None:
+        if self.connected_here:
+            self.ray.shutdown()
 
     def nodes(self, cores: int = 1, gpus: float = 0) -> list[Node]:
         """The living nodes that each have at least this much, whether or not it is in use."""
@@ -82,6 +101,10 @@ class Cluster:
         present = "; ".join(f"CPU={its_cores}, GPU={its_gpus}" for its_cores, its_gpus in sizes)
         return f"No node of the cluster has the {needed} that a run needs. Nodes have: {present}."
 
+    def cores_per_gpu(self) -> int:
+        """The smallest share fits every node that has a GPU, so none of the GPUs stays idle."""
+        return min((max(1, node.cores // node.gpus) for node in self._gpu_nodes), default=0)
+
     def has_bfloat16(self, device: str) -> bool:
         """Whether every node with such a device has it. One that does not answer counts as not."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -91,7 +114,7 @@ class Cluster:
         if device not in self._bfloat16:
             # Ray shows a task only the GPUs of which it has a share.
             gpus = 0.001 if device == "cuda" else 0
-            probe = self.ray.remote(num_cpus=0, num_gpus=gpus, max_retries=0)(has_bfloat16)
+            probe = self._remote(has_bfloat16, 0, gpus)
             answers = [
                 probe.options(
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
@@ -106,59 +129,45 @@ class Cluster:
                     self.ray.cancel(answer)
         return self._bfloat16[device]
 
-    def close(self) -> None:
-        if self.connected_here:
-            self.ray.shutdown()
-
-
-class ClusterPool(Pool):
-    def __init__(self, jobs: list[Job], cluster: Cluster, workers: int, gpus_per_run: float):
-        super().__init__(jobs, np.zeros((len(jobs) + 1, SIGNAL_SLOTS), np.int64))
-        self.cluster, self.ray = cluster, cluster.ray
-        self.workers, self.gpus_per_run = workers, gpus_per_run
-        self._warnings: deque[Warned] = deque()
-        # When the cluster was last seen to have a node for each size of job.
-        self._fitted_at = dict.fromkeys(map(self._size, jobs), time.monotonic())
-        for size in self._fitted_at:
-            if not cluster.nodes(*size):
-                raise UsageError(cluster.shortage(*size))
-        # Retries are ours, because Ray's would start again from the first checkpoint.
-        self.task = self.ray.remote(max_retries=0)(_train_and_stream)
-
-    def run(self) -> Iterator[tuple[Job, Outcome]]:
+    def run(self, jobs: list[Job]) -> Generator[Finished]:
+        self.signals = np.zeros((len(jobs), SIGNAL_SLOTS), np.int64)
+        self._last_seen = dict.fromkeys(map(self._size, jobs), time.monotonic())
+        for size in self._last_seen:
+            if not self.nodes(*size):
+                raise UsageError(self.shortage(*size))
         with ThreadPoolExecutor(self.workers) as threads:
-            yield from self.drain(
-                list(range(len(self.jobs))),
-                lambda index: threads.submit(self._attend, self.jobs[index], self.signals[index]),
-                self.workers,
+            yield from self.schedule(
+                enumerate(jobs),
+                lambda job, row: threads.submit(self._retry, job, self.signals[row]),
             )
 
-    def close(self) -> None:
-        self.stop()
-
-    def new_warnings(self) -> Iterator[Warned]:
-        return _take_all(self._warnings)
+    def _remote(self, function: Any, cores: int, gpus: float) -> Any:
+        """A worker keeps the GPU memory that it has used, so one with a GPU serves a single call.
+        Retries are ours, because Ray's would start again from the first checkpoint.
+        """
+        max_calls = 1 if gpus else 0
+        options = self.ray.remote(num_cpus=cores, num_gpus=gpus, max_calls=max_calls, max_retries=0)
+        return options(function)
 
     def _size(self, job: Job) -> tuple[int, float]:
         """Its CPUs and GPUs."""
-        return job.threads, self.gpus_per_run if job.device == "cuda" else 0
+        return job.threads, self.gpu_share if job.device == "cuda" else 0
 
     def _require_node(self, size: tuple[int, float]) -> None:
         """Fail if the nodes that could hold a job have left. All jobs of a size share one clock,
         so that they neither ask Ray too often nor each wait in turn.
         """
-        absent = time.monotonic() - self._fitted_at[size]
+        absent = time.monotonic() - self._last_seen[size]
         if absent < REPORT_SECONDS:
             return
-        if self.cluster.nodes(*size):
-            self._fitted_at[size] = time.monotonic()
+        if self.nodes(*size):
+            self._last_seen[size] = time.monotonic()
         elif absent > NODE_SECONDS:
             raise RunError(
-                f"{self.cluster.shortage(*size)} Once such a node is back, the same command "
-                "continues."
+                f"{self.shortage(*size)} Once such a node is back, the same command continues."
             )
 
-    def _attend(self, job: Job, signals: NDArray) -> Results:
+    def _retry(self, job: Job, signals: NDArray) -> Results:
         errors = self.ray.exceptions
         for _ in range(ATTEMPTS):
             try:
@@ -172,22 +181,16 @@ class ClusterPool(Pool):
     def _attempt(self, job: Job, signals: NDArray) -> Results:
         saved = job.folder.glob(f"seed-{job.seeds[0]}/{CHECKPOINT}")
         files = {path.relative_to(job.folder).as_posix(): path.read_bytes() for path in saved}
-        cores, gpus = self._size(job)
-        stream = self.task.options(num_cpus=cores, num_gpus=gpus).remote(job, files)
+        stream = self._remote(_train_and_stream, *self._size(job)).remote(job, files)
         try:
             while not signals[STOP]:
                 if not self.ray.wait([stream], timeout=0.5)[0]:
-                    self._require_node((cores, gpus))
+                    self._require_node(self._size(job))
                     continue
                 signals[STEPS_DONE], changed, warned, results = self.ray.get(next(stream))
-                self._warnings.extend(warned)
-                for name, data in changed.items():
-                    if not (job.folder / name).resolve().is_relative_to(job.folder.resolve()):
-                        raise RunError(
-                            f"A worker sent the file {name!r}, outside its run's folder."
-                        )
-                    with atomic(job.folder / name) as file:
-                        file.write(data)
+                for warning in warned:
+                    warning.issue()
+                _write_files(job.folder, changed)
                 if results:
                     return results
             raise Stopped
@@ -199,7 +202,7 @@ class ClusterPool(Pool):
 def _train_and_stream(job: Job, files: dict[str, bytes]) -> Iterator[Update]:
     """Runs on a node. The last update has the results, or is followed by the job's error."""
     signals = np.zeros(SIGNAL_SLOTS, np.int64)
-    warned: deque[Warned] = deque()
+    warned: list[Warned] = []
     with (
         tempfile.TemporaryDirectory(prefix="outrider-") as scratch,
         divert_warnings(warned.append),
@@ -207,9 +210,7 @@ def _train_and_stream(job: Job, files: dict[str, bytes]) -> Iterator[Update]:
     ):
         # A checkpoint records the name of its run's folder.
         folder = Path(scratch, job.folder.name)
-        for name, data in files.items():
-            with atomic(folder / name) as file:
-                file.write(data)
+        _write_files(folder, files)
         sent = _stamps(folder)
         training = thread.submit(execute, replace(job, folder=folder), signals)
         try:
@@ -223,7 +224,9 @@ def _train_and_stream(job: Job, files: dict[str, bytes]) -> Iterator[Update]:
                     for name in stamps
                     if stamps[name] != sent.get(name)
                 }
-                yield Update(int(signals[STEPS_DONE]), changed, [*_take_all(warned)], results)
+                # The training thread may append more meanwhile.
+                new_warnings = [warned.pop(0) for _ in range(len(warned))]
+                yield Update(int(signals[STEPS_DONE]), changed, new_warnings, results)
                 sent = stamps
                 if error:
                     # The user knows a file by its path in their own folder.
@@ -234,10 +237,12 @@ def _train_and_stream(job: Job, files: dict[str, bytes]) -> Iterator[Update]:
             signals[STOP] = 1
 
 
-def _take_all(queue: deque[Warned]) -> Iterator[Warned]:
-    """Other threads may add to the queue meanwhile."""
-    while queue:
-        yield queue.popleft()
+def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+    for name, data in files.items():
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise RunError(f"A worker sent the file {name!r}, outside its run's folder.")
+        with atomic(folder / name) as file:
+            file.write(data)
 
 
 def _stamps(folder: Path) -> dict[str, tuple[int, int]]:

@@ -3,20 +3,26 @@
 import functools
 import importlib
 import platform
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from importlib.metadata import version
 
+import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
 from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
-from outrider.core.relay import Warned
 from outrider.core.results import Results
+from outrider.study.config import defaults
 from outrider.study.config.catalogue import is_tabular
+from outrider.study.config.resolve import Config
 
-Outcome = Results | BaseException
+Finished = tuple[Job, Results | BaseException]
+# Large convolutions and emulators gain nothing from more threads than this.
+MAX_THREADS = 16
 # A job's signals fill two cache lines, so that cores do not contend for each other's.
 SIGNAL_SLOTS = 16
 
@@ -53,48 +59,81 @@ def _versions(tabular: bool, minigrid: bool, backend: str) -> list[str]:
     ]
 
 
-class Pool:
-    """`signals` has a row for each job, and a last one for the pool itself."""
+class Pool(ABC):
+    """The hardware that jobs run on."""
 
-    def __init__(self, jobs: list[Job], signals: NDArray):
-        self.jobs, self.signals = jobs, signals
+    cores: int
+    """The most that one job can have."""
 
-    @property
+    def __init__(self, workers: int, device: str, threads: int | None):
+        """`threads` is the number for each deep job, if the user has chosen one."""
+        self.workers, self.device, self.threads = workers, device, threads
+        self.signals: NDArray = np.zeros((0, SIGNAL_SLOTS), np.int64)  # a row for each job
+        self.stopped = False
+
+    @abstractmethod
+    def cores_per_gpu(self) -> int:
+        """Each GPU's share of the cores, or 0 if there is no GPU."""
+
+    @abstractmethod
+    def has_bfloat16(self, device: str) -> bool:
+        """Whether every device of this name that a job could get has it."""
+
+    @abstractmethod
+    def run(self, jobs: list[Job]) -> Generator[Finished]:
+        """Each job with its results or its exception, as they finish."""
+
+    def allocate(self, config: Config) -> tuple[int, str]:
+        """A job's threads and device. Only large convolutions gain from either. The number of
+        workers has no say, because the number of threads can change the last bits of a sum.
+        """
+        if is_tabular(config.settings.learner):
+            return 1, "cpu"
+        large = defaults.sight(config.task) == "large images"
+        device = self.device
+        if device == "auto":
+            device = "cuda" if large and self.cores_per_gpu() else "cpu"
+        # Beside a GPU, the threads step the emulator.
+        cores = self.cores_per_gpu() if device == "cuda" else self.cores
+        return self.threads or (min(cores, MAX_THREADS) if large else 1), device
+
+    def precision(self, config: Config) -> str:
+        """What the precision "auto" means here."""
+        _, device = self.allocate(config)
+        return "bfloat16" if self.has_bfloat16(device) else "float32"
+
     def steps_done(self) -> int:
         return int(self.signals[:, STEPS_DONE].sum())
 
     def stop(self) -> None:
+        self.stopped = True
         self.signals[:, STOP] = 1
 
-    def run(self) -> Iterator[tuple[Job, Outcome]]:
-        """Each job with its results or its exception, as they finish."""
-        raise NotImplementedError
+    def fits(self, jobs: list[Job]) -> bool:
+        """Whether these jobs can all run at once."""
+        return sum(job.threads for job in jobs) <= self.workers
 
-    def close(self) -> None:
-        raise NotImplementedError
-
-    def new_warnings(self) -> Iterator[Warned]:
-        """Those that workers have sent since the last call."""
-        raise NotImplementedError
-
-    def drain(
-        self, indices: list[int], submit: Callable[[int], Future], threads: int
-    ) -> Iterator[tuple[Job, Outcome]]:
-        """Keep jobs in flight that together have at most this many threads."""
-        waiting = indices[::-1]
+    def schedule(
+        self,
+        jobs: Iterable[tuple[int, Job]],
+        submit: Callable[[Job, int], Future],
+        poll: Callable[[], None] = lambda: None,
+    ) -> Iterator[Finished]:
+        """Submit each job, with its row of `signals`, as soon as there is room for it."""
+        waiting = deque(jobs)
         running: dict[Future, Job] = {}
         try:
-            while running or (waiting and not self.signals[-1, STOP]):
-                while waiting and not self.signals[-1, STOP]:
-                    job = self.jobs[waiting[-1]]
-                    if running and job.threads + sum(j.threads for j in running.values()) > threads:
+            while running or (waiting and not self.stopped):
+                while waiting and not self.stopped:
+                    row, job = waiting[0]
+                    if running and not self.fits([*running.values(), job]):
                         break
-                    running[submit(waiting.pop())] = job
+                    running[submit(job, row)] = job
+                    waiting.popleft()
                 # With a timeout, because Windows delivers Ctrl-C only between waits.
                 for future in wait(running, 0.5, FIRST_COMPLETED).done:
                     yield running.pop(future), future.exception() or future.result()
-                for warned in self.new_warnings():
-                    warned.issue()
+                poll()
         except BaseException:
             self.stop()
             raise

@@ -84,7 +84,7 @@ class Presentation(Checked):
 class Listing(BaseModel):
     """A configuration's place in an experiment."""
 
-    run: str
+    run: str = ""
     task: str | None = None
     agent: str | None = None
     seeds: int = 0

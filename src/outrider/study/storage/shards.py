@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -69,10 +69,17 @@ def read(path: Path, groups: Collection[str] = ()) -> Results:
     return results
 
 
-def only(results: Results, rows: NDArray) -> Results:
+def without_repeats(parts: Iterable[Results]) -> Iterator[Results]:
+    """Longest budget first. Each seed stays only in its longest, and there in the largest part."""
+    taken = np.zeros(0, np.int64)
+    for part in sorted(parts, key=lambda part: (-part.steps, -len(part.seeds))):
+        if (new := ~np.isin(part.seeds, taken)).any():
+            yield part if new.all() else _select(part, new)
+            taken = np.append(taken, part.seeds[new])
+
+
+def _select(results: Results, rows: NDArray) -> Results:
     """Some of the seeds. Maps are means, and stay as they are."""
-    if rows.dtype == bool and rows.all():
-        return results
     groups: dict[str, Any] = {
         group: {name: array[rows] for name, array in getattr(results, group).items()}
         for group in PER_SEED
@@ -119,4 +126,4 @@ def merge(parts: list[Results]) -> Results:
         versions=sorted({version for part in parts for version in part.versions}),
         **groups,
     )
-    return merged if (np.diff(seeds) > 0).all() else only(merged, seeds.argsort())
+    return merged if (np.diff(seeds) > 0).all() else _select(merged, seeds.argsort())

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
 from outrider.core.errors import UsageError
 from outrider.core.files import PARTIAL, write_text
@@ -22,7 +21,7 @@ from outrider.core.job import CHECKPOINT
 from outrider.core.settings import MODES, Settings
 from outrider.study.config.resolve import Config
 from outrider.study.storage import stored_spaces
-from outrider.study.storage.presentation import FORMAT, Manifest, Section
+from outrider.study.storage.presentation import FORMAT, Listing, Manifest, Section
 from outrider.study.storage.stored_run import RECORD, SCHEDULES, StoredRun
 
 MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
@@ -34,7 +33,7 @@ class Store:
         """Open an existing run folder."""
         self.folder = folder
         if not (folder / MANIFEST).is_file():
-            if _holds_runs(folder):
+            if _is_run_folder(folder):
                 raise UsageError(
                     f"{folder / MANIFEST} is missing, though the folder holds runs. Restore it, or "
                     f'write {{"format": {FORMAT}}} in it to go on without the report\'s labels.'
@@ -64,7 +63,7 @@ class Store:
     @classmethod
     def if_present(cls, folder: Path) -> Store | None:
         """None if nothing has been stored there."""
-        return cls(folder) if (folder / MANIFEST).exists() or _holds_runs(folder) else None
+        return cls(folder) if _is_run_folder(folder) else None
 
     @classmethod
     @contextmanager
@@ -72,7 +71,7 @@ class Store:
         """Open or create a run folder, which no other process may write to meanwhile."""
         if folder.is_symlink() and not folder.exists():
             raise UsageError(f"{folder} is a link to {folder.readlink()}, which does not exist.")
-        if not ((folder / MANIFEST).exists() or _holds_runs(folder)):
+        if not _is_run_folder(folder):
             for name in (SUMMARY, REPORT):
                 if (folder / name).exists():
                     raise UsageError(f"{folder / name} is not Outrider's. Choose another folder.")
@@ -87,7 +86,7 @@ class Store:
         except OSError as error:
             raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
         try:
-            if not ((folder / MANIFEST).exists() or _holds_runs(folder)):
+            if not _is_run_folder(folder):
                 write_text(folder / MANIFEST, Manifest().model_dump_json())
             store = cls(folder)
             for leftover in folder.glob(f"runs/**/.*{PARTIAL}"):
@@ -138,34 +137,34 @@ class Store:
         self._index(run)
         return run
 
-    def describe(self, title: str, description: str, sections: list[Section]) -> None:
+    def update_manifest(self, study: Manifest) -> None:
         """Record a study's experiments. One with a known title keeps its earlier members too,
         but runs of the user's code from before an edit are set apart.
         """
         by_title = {section.title: section for section in self.manifest.sections}
         outdated = by_title.pop(OUTDATED, Section()).members
-        for section in sections:
-            listed = {member.run for member in section.members}
-            earlier = [
-                m for m in by_title.get(section.title, Section()).members if m.run not in listed
-            ]
-            current = dict(_own_code(self.runs[name].settings) for name in listed)
-            edited = [m for m in earlier if self._is_outdated(m.run, current)]
-            outdated = [m for m in outdated if m.run not in listed] + edited
-            members = [m for m in earlier if not self._is_outdated(m.run, current)]
-            members += section.members
-            by_title[section.title] = section.model_copy(update={"members": members})
+        for section in study.sections:
+            # Cells of a sweep share one run where the swept value has no effect on it.
+            listings = {(m.run, m.task, m.agent): m for m in section.members}.values()
+            listed = {member.run for member in listings}
+            digests = dict(_own_code(self.runs[name].settings) for name in listed)
+            outdated = [member for member in outdated if member.run not in listed]
+            kept: list[Listing] = []
+            for member in by_title.get(section.title, Section()).members:
+                if member.run not in listed:
+                    (outdated if self._is_outdated(member.run, digests) else kept).append(member)
+            by_title[section.title] = section.model_copy(update={"members": [*kept, *listings]})
         if outdated:
             by_title[OUTDATED] = Section(title=OUTDATED, members=outdated)
         self.manifest = Manifest(
-            title=title or self.manifest.title,
-            description=description or self.manifest.description,
+            title=study.title or self.manifest.title,
+            description=study.description or self.manifest.description,
             sections=list(by_title.values()),
         )
         write_text(self.folder / MANIFEST, self.manifest.model_dump_json(indent=1))
 
     def _is_outdated(self, name: str, current: dict[tuple, str | None]) -> bool:
-        """Whether the run's bonus and encoder now have other code under the same names."""
+        """Whether the user's own classes in the run now have other code under the same names."""
         if name not in self.runs:
             return False
         names, digest = _own_code(self.runs[name].settings)
@@ -178,7 +177,7 @@ class Store:
 
 def slug(settings: Settings) -> str:
     """A readable name for a configuration, safe on every file system."""
-    return _safe(settings.env, settings.learner, settings.bonus[:30], settings.mode)
+    return _safe(settings.env, settings.learner[:30], settings.bonus[:30], settings.mode)
 
 
 def runs_in_default_folders(parent: Path, env: str) -> Iterator[StoredRun]:
@@ -204,8 +203,8 @@ def _safe(env: str, *others: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-")
 
 
-def _holds_runs(folder: Path) -> bool:
-    return any(_holds_work(run) for run in folder.glob("runs/*/"))
+def _is_run_folder(folder: Path) -> bool:
+    return (folder / MANIFEST).exists() or any(map(_holds_work, folder.glob("runs/*/")))
 
 
 def _holds_work(run_folder: Path) -> bool:
@@ -215,7 +214,9 @@ def _holds_work(run_folder: Path) -> bool:
 
 
 def _own_code(settings: Settings) -> tuple[tuple, str | None]:
-    return (settings.bonus, getattr(settings, "encoder", None)), settings.agent_code
+    """The names of the user's own learner, bonus and encoder, and the digest of their code."""
+    names = settings.learner, settings.bonus, getattr(settings, "encoder", None) or ""
+    return tuple(name for name in names if ":" in name), settings.agent_code
 
 
 def _unscheduled(settings: Settings) -> str:
@@ -228,7 +229,7 @@ def _reading(path: Path) -> Iterator[Any]:
         yield json.loads(path.read_text(encoding="utf-8"))
     except UsageError:
         raise
-    except (ValidationError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(
             f"{path} is damaged, or was written by a newer Outrider: {str(error)[:300]}"
         ) from error

@@ -1,6 +1,7 @@
 """One configuration's folder: its record, its results and its picture."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -20,7 +21,6 @@ from outrider.core.settings import LEARNERS, Settings
 from outrider.envs.finite.mdp import Picture
 from outrider.study.config.resolve import Asked, Config
 from outrider.study.storage import shards, stored_spaces
-from outrider.study.storage.shards import misplaced
 
 RECORD, PICTURE = "settings.json", "picture.npz"
 # Shards with fewer seeds than this are merged once their configuration is done.
@@ -28,13 +28,18 @@ SMALL_SHARD = 256
 # Every setting that may have been fitted to a budget.
 SCHEDULES = {"eval_every", "warmup", "epsilon_steps", "rollout"}
 MAX_STRETCH = 10
+# The settings that hold digests of the user's own code, and the code that each one covers.
+DIGESTS = {"env_code": "environment", "agent_code": "learner, bonus or encoder"}
 
 
-def by_name(settings: Settings) -> dict[str, Any]:
-    """Settings under the names that `Asked` uses, in which a bonus's options are among the rest."""
-    values = settings.model_dump(mode="json")
-    options = values.pop("bonus_options", {})
-    return values | {f"bonus_{name}": value for name, value in options.items()}
+def flat_settings(settings: Settings) -> dict[str, Any]:
+    """Settings as users spell them: `env.size` for an argument, `bonus_lr` for a bonus option."""
+    flat = settings.model_dump(mode="json")
+    flat |= {f"env.{name}": value for name, value in flat.pop("env_args").items()}
+    flat |= {f"bonus_{name}": value for name, value in flat.pop("bonus_options", {}).items()}
+    if flat["maze"]:
+        flat["maze"] = hashlib.sha256(flat["maze"].encode()).hexdigest()[:8]
+    return {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in flat.items()}
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class StoredRun:
     @classmethod
     def from_record(cls, folder: Path, record: dict[str, Any]) -> StoredRun:
         if record.get("run", folder.name) != folder.name:
-            raise misplaced(folder / RECORD, record["run"])
+            raise shards.misplaced(folder / RECORD, record["run"])
         settings = LEARNERS[record["settings"]["learner"]].model_validate(record["settings"])
         asked = tuple(Asked(a["preset"], frozenset(a["given"])) for a in record.get("asked", ()))
         steps = int(record["steps"]) if record.get("steps") else None
@@ -72,7 +77,7 @@ class StoredRun:
 
     @cached_property
     def flat(self) -> dict[str, Any]:
-        return by_name(self.settings)
+        return flat_settings(self.settings)
 
     def suits_budget(self, config: Config) -> bool:
         """Schedules that were fitted to a far smaller budget would spoil a run of this one."""
@@ -93,14 +98,9 @@ class StoredRun:
 
     def results(self, groups: Collection[str] = ()) -> list[Results]:
         """One `Results` for each budget, longest first. Each seed is in its longest only."""
-        by_budget: dict[int, list[Results]] = {}
-        taken = np.zeros(0, np.int64)
-        for shard in sorted(self._shards(groups).values(), key=lambda s: (-s.steps, -len(s.seeds))):
-            new = ~np.isin(shard.seeds, taken)
-            if new.any():
-                by_budget.setdefault(shard.steps, []).append(shards.only(shard, new))
-                taken = np.append(taken, shard.seeds[new])
-        return [shards.merge(parts) for parts in by_budget.values()]
+        parts = shards.without_repeats(self._shards(groups).values())
+        by_budget = itertools.groupby(parts, key=lambda part: part.steps)
+        return [shards.merge(list(alike)) for _, alike in by_budget]
 
     def missing(self, seeds: NDArray, steps: int) -> NDArray:
         """Those of `seeds` that have not yet run for `steps` steps."""
@@ -137,18 +137,14 @@ class StoredRun:
 
     def merge_small_shards(self, steps: int) -> None:
         small = {
-            path: shard.seeds
+            path
             for path, shard in self._shards(()).items()
             if shard.steps == steps and len(shard.seeds) < SMALL_SHARD
         }
-        # Largest first: after a crash in mid-merge, the merged shard already holds the others.
-        parts, taken = [], np.zeros(0, np.int64)
-        for path in sorted(small, key=lambda path: -len(small[path])) if len(small) > 1 else ():
-            if (new := ~np.isin(small[path], taken)).any():
-                parts.append(shards.only(shards.read(path, shards.GROUPS), new))
-                taken = np.append(taken, small[path])
-        if parts:
-            for path in small.keys() - {self.add(shards.merge(parts))}:
+        if len(small) > 1:
+            # After a crash in mid-merge, the merged shard repeats the seeds of the others.
+            parts = shards.without_repeats(shards.read(p, shards.GROUPS) for p in sorted(small))
+            for path in small - {self.add(shards.merge(list(parts)))}:
                 path.unlink()
 
     def picture(self) -> Picture | None:

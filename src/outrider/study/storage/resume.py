@@ -10,13 +10,13 @@ from outrider.core.settings import DeepSettings
 from outrider.study.config import feasibility
 from outrider.study.config.resolve import AXES, Asked, Config
 from outrider.study.storage import migration
-from outrider.study.storage.stored_run import StoredRun, by_name
+from outrider.study.storage.stored_run import DIGESTS, StoredRun, flat_settings
 
 # These say which environment and code a run used, so no default ever supplies them.
-IDENTITY = ("env", "env_args", "maze", "env_code", "agent_code")
+IDENTITY = ("env", "env_args", "maze", *DIGESTS)
 
 
-def recall(
+def resume(
     resolve: Callable[..., Config], axes: dict[str, Any], runs: Iterable[StoredRun]
 ) -> Config:
     """The configuration of the run that this command continues, or else a new one.
@@ -57,7 +57,7 @@ def _matches(
         except UsageError:
             continue  # The command makes no sense for that learner, bonus or mode.
         asked = Asked(preset=config.asked.preset, given=config.asked.given - left_out)
-        config, wanted = replace(config, asked=asked), by_name(config.settings)
+        config, wanted = replace(config, asked=asked), flat_settings(config.settings)
         for run in group:
             if not _has_given_values(run, config, wanted) or not run.suits_budget(config):
                 continue
@@ -73,11 +73,13 @@ def _matches(
 
 
 def _could_have_defaults_for(run: StoredRun, axes: set[str]) -> bool:
-    if "bonus" in axes and ":" in run.settings.bonus:
+    if any(":" in getattr(run.settings, axis) for axis in axes):
         return False  # A stored name is never imported.
     return not run.asked or any(not earlier.given & axes for earlier in run.asked)
 
 
 def _has_given_values(run: StoredRun, config: Config, wanted: dict[str, Any]) -> bool:
+    if any(getattr(run.settings, name) != getattr(config.settings, name) for name in IDENTITY):
+        return False
     compared = config.asked.given - (config.fitted & run.fitted)
-    return all(run.flat.get(name) == wanted[name] for name in (*compared, *IDENTITY))
+    return all(run.flat.get(name) == wanted[name] for name in compared)
