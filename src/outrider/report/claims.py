@@ -31,14 +31,10 @@ def _judge(claim: Claim, chapter: Chapter) -> Judgement:
     for panel in chapter.panels:
         if panel.task in claim.tasks or not claim.tasks:
             signs = set(_signs(claim, panel))
-            heading = (
-                "Contradicted in"
-                if -1 in signs
-                else "Holds in"
-                if signs == {1}
-                else "Not settled in"
-            )
-            cases[heading].append(panel.task)
+            if -1 in signs:
+                cases["Contradicted in"].append(panel.task)
+            else:
+                cases["Holds in" if signs == {1} else "Not settled in"].append(panel.task)
     holds, contradicted, unsettled = map(bool, cases.values())
     if holds:
         verdict = "Holds in part" if contradicted or unsettled else "Holds"

@@ -11,27 +11,37 @@ from outrider.core.results import Results
 from outrider.study.aggregates import steps_to_reach
 from outrider.study.statistics import Estimate, mean_band, mean_interval
 from outrider.study.storage.presentation import Listing, Section
-from outrider.study.storage.store import Store, StoredRun
-from outrider.study.storage.summary import distinguishing, flat_settings
+from outrider.study.storage.store import Store
+from outrider.study.storage.stored_run import StoredRun
+from outrider.study.storage.summary import distinguishing
 
 TIMINGS = ("train_seconds", "step_microseconds")
+# A figure shows at most this many series.
+MAX_LINES = 20
 
 
-@dataclass
 class Series:
     """One configuration at one budget. Its curves are reduced to means and margins."""
 
-    agent: str
-    run: StoredRun
-    results: Results
-    bands: dict[str, tuple[NDArray, NDArray]]
-    settings: dict[str, Any]
-    source: str
-    published: str | None
-    solved: dict[str, int]
-    """For each threshold, how many seeds reached it."""
-    detail: str = ""
-    """What tells it from another series of the same agent."""
+    def __init__(self, listing: Listing, run: StoredRun, results: Results):
+        self.listing, self.run, self.results, self.settings = listing, run, results, run.flat
+        self.agent = listing.agent or _agent_name(run)
+        self.detail = ""  # what tells it from another series of the same agent
+        self.solved: dict[str, int] = {}  # for each threshold, how many seeds reached it
+        scores, curves = results.scores, results.curves
+        for name, level in listing.thresholds.items():
+            if level.curve in curves:
+                curve = curves[level.curve]
+                scores[name], reached = steps_to_reach(curve, results.curve_steps, level.value)
+                self.solved[name] = int(reached.sum())
+        scores["step_microseconds"] = 1e6 * scores["train_seconds"] / results.steps
+        # Every seed's curves are dropped, since a large study's would not fit in memory.
+        self.bands = {name: mean_band(curves.pop(name)) for name in list(curves)}
+
+    @property
+    def source(self) -> str:
+        """The run folder that it comes from."""
+        return str(self.run.folder.parents[1])
 
     @property
     def label(self) -> str:
@@ -82,7 +92,7 @@ class Chapter:
     """Runs that were planned and have no results yet."""
 
 
-def agent_name(run: StoredRun) -> str:
+def _agent_name(run: StoredRun) -> str:
     settings = run.settings
     if settings.bonus == "none":
         return f"{settings.learner}, no bonus"
@@ -92,7 +102,7 @@ def agent_name(run: StoredRun) -> str:
 def gather(stores: list[Store]) -> list[Chapter]:
     """Experiments of one title, in any of the folders, make one chapter."""
     chapters: dict[str, Chapter] = {}
-    listed: dict[str, list[tuple[Listing, Series]]] = defaultdict(list)
+    listed: dict[str, list[Series]] = defaultdict(list)
     for store in stores:
         sections = list(store.manifest.sections)
         placed = {member.run for section in sections for member in section.members}
@@ -102,65 +112,43 @@ def gather(stores: list[Store]) -> list[Chapter]:
         for section in sections:
             chapter = chapters.setdefault(section.title, Chapter(section))
             for member in section.members:
-                found = _series(store, member) if member.run in store.runs else []
+                found = _series(store, member)
                 chapter.waiting += max(0, member.seeds - sum(len(s.results.seeds) for s in found))
-                listed[section.title] += [(member, series) for series in found]
+                listed[section.title] += found
     for title, chapter in chapters.items():
         chapter.panels = _panels(chapter.section, listed[title])
     return [chapter for chapter in chapters.values() if chapter.panels or chapter.waiting]
 
 
 def _series(store: Store, member: Listing) -> list[Series]:
-    run, found = store.runs[member.run], []
-    for results in run.results(["scores", "curves", "maps"]):
-        solved = {}
-        for name, threshold in member.thresholds.items():
-            if threshold.curve in results.curves:
-                curves = results.curves[threshold.curve]
-                results.scores[name], reached = steps_to_reach(
-                    curves, results.curve_steps, threshold.value
-                )
-                solved[name] = int(reached.sum())
-        bands = {name: mean_band(results.curves.pop(name)) for name in list(results.curves)}
-        results.scores["step_microseconds"] = 1e6 * results.scores["train_seconds"] / results.steps
-        agent = member.agent or agent_name(run)
-        found.append(
-            Series(
-                agent,
-                run,
-                results,
-                bands,
-                flat_settings(run.settings),
-                str(store.folder),
-                member.published,
-                solved,
-            )
-        )
-    return found
+    if (run := store.runs.get(member.run)) is None:
+        return []
+    return [Series(member, run, results) for results in run.results(["scores", "curves", "maps"])]
 
 
-def _panels(section: Section, listed: list[tuple[Listing, Series]]) -> list[Panel]:
+def _panels(section: Section, listed: list[Series]) -> list[Panel]:
     numeric = [
         name
         for name in section.swept
-        if all(type(series.settings.get(name)) in (int, float) for _, series in listed)
+        if all(type(series.settings.get(name)) in (int, float) for series in listed)
     ]
     axis = numeric[0] if len(numeric) == 1 else None
 
     by_task: dict[tuple, list[Series]] = defaultdict(list)
-    for member, series in listed:
+    for series in listed:
         world = {k: v for k, v in series.settings.items() if _names_the_task(k) and k != axis}
-        by_task[member.task or series.settings["env"], tuple(sorted(world.items()))].append(series)
+        task = series.listing.task or series.settings["env"]
+        by_task[task, tuple(sorted(world.items()))].append(series)
     names = Counter(name for name, _ in by_task)
     panels = []
     for (name, _), group in by_task.items():
         if names[name] > 1:
             namesakes = [g[0].run.settings for (other, _), g in by_task.items() if other == name]
             keys = [k for k in distinguishing([namesakes]) if _names_the_task(k) and k != axis]
-            name = f"{name} ({_spell(group[0], keys)})"
-        _tell_apart(group)
+            name = f"{name} ({_format_settings(group[0], keys)})"
+        _disambiguate(group)
         panels.append(
-            Panel(name, group, section.measure or _telling_measure(group), section.columns, axis)
+            Panel(name, group, section.measure or _default_measure(group), section.columns, axis)
         )
     return panels
 
@@ -169,7 +157,7 @@ def _names_the_task(setting: str) -> bool:
     return setting in ("env", "maze", "env_code") or setting.startswith("env.")
 
 
-def _spell(series: Series, keys: list[str]) -> str:
+def _format_settings(series: Series, keys: list[str]) -> str:
     given = [key for key in keys if series.settings.get(key) is not None]
     return (
         ", ".join(f"{key.removeprefix('env.')}={series.settings[key]}" for key in given)
@@ -177,7 +165,7 @@ def _spell(series: Series, keys: list[str]) -> str:
     )
 
 
-def _tell_apart(group: list[Series]) -> None:
+def _disambiguate(group: list[Series]) -> None:
     by_agent = defaultdict(list)
     for series in group:
         by_agent[series.agent].append(series)
@@ -185,7 +173,7 @@ def _tell_apart(group: list[Series]) -> None:
         keys = distinguishing([[series.run.settings for series in alike]])
         budgets = {series.results.steps for series in alike}
         for series in alike:
-            words = [_spell(series, keys)] if keys else []
+            words = [_format_settings(series, keys)] if keys else []
             words += [f"{series.results.steps:,} steps"] if len(budgets) > 1 else []
             series.detail = ", ".join(words)
         labels = Counter(series.label for series in alike)
@@ -197,13 +185,10 @@ def _one_gamma(group: list[Series]) -> bool:
     return len({series.settings["gamma"] for series in group}) == 1
 
 
-def _telling_measure(group: list[Series]) -> str:
+def _default_measure(group: list[Series]) -> str:
     """AULC, unless no agent earned anything: then how much they saw."""
-    for measure in ["aulc"] * _one_gamma(group) + [
-        "final_return",
-        "state_coverage",
-        "table_coverage",
-    ]:
+    discounted = ["aulc"] if _one_gamma(group) else []
+    for measure in [*discounted, "final_return", "state_coverage", "table_coverage"]:
         if any(abs(series.estimate(measure).mean) > 0 for series in group):
             return measure
     return "aulc"

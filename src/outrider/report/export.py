@@ -15,7 +15,7 @@ from outrider.study.storage.summary import write_csv
 
 
 def export(chapters: list[Chapter], folder: Path, file_format: str) -> None:
-    pens = figures.Pens()
+    styles = figures.LineStyles()
 
     def save(stem: str, data: bytes) -> None:
         with atomic(folder / f"{stem}.{file_format}") as file:
@@ -27,19 +27,15 @@ def export(chapters: list[Chapter], folder: Path, file_format: str) -> None:
             stem = f"{number}-{index}-{_slug(panel.task)}"
             _write_table(tables.results_table(panel), folder, stem)
             for plot in figures.plots(panel):
-                save(f"{stem}-{plot.name}", figures.render(plot, pens, file_format, legend=True))
-            for row, series in enumerate(
-                [] if panel.axis else panel.series[: figures.MAX_LINES], 1
-            ):
-                if maps := heatmaps(series):
-                    save(
-                        f"{stem}-maps-{row}-{_slug(series.label)}",
-                        figures.render_maps(maps, series.label, file_format),
-                    )
+                save(f"{stem}-{plot.name}", figures.render(plot, styles, file_format, legend=True))
+            for row, (label, maps) in enumerate(heatmaps(panel), 1):
+                drawn = figures.render_maps(maps, label, file_format)
+                save(f"{stem}-maps-{row}-{_slug(label)}", drawn)
         if across := overall(chapter):
             _write_table(across.table, folder, str(number))
             save(
-                f"{number}-profile", figures.render(across.profile, pens, file_format, legend=True)
+                f"{number}-profile",
+                figures.render(across.profile, styles, file_format, legend=True),
             )
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-from outrider.report.content import Panel
+from outrider.report.content import MAX_LINES, Panel
 from outrider.report.heatmaps import Heatmap
 from outrider.report.verdicts import lines
 from outrider.study.storage.presentation import CURVES, MEASURES
@@ -32,7 +32,8 @@ STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
 }
-MAX_LINES = 20
+# An arrow is centred on its cell, and a little over half as long.
+ARROWS: Any = {"angles": "xy", "scale_units": "xy", "scale": 1.8, "pivot": "middle"}
 # With few seeds, an interval can reach past what a curve can be.
 LIMITS = {
     **dict.fromkeys(["coverage", "table_coverage", "state_coverage"], (0, 100)),
@@ -43,17 +44,17 @@ LIMITS = {
 PATH_POINT = re.compile(rb"^(L) (-?\d+\.\d)\d* (-?\d+\.\d)\d* $", re.MULTILINE)
 
 
-class Pen(NamedTuple):
+class LineStyle(NamedTuple):
     colour: str
     dash: str
 
 
-class Pens(dict[str, Pen]):
-    """One pen for each label, kept throughout a report."""
+class LineStyles(dict[str, LineStyle]):
+    """One style for each label, kept throughout a report."""
 
-    def __missing__(self, label: str) -> Pen:
+    def __missing__(self, label: str) -> LineStyle:
         cycle, index = divmod(len(self), len(COLOURS))
-        self[label] = Pen(COLOURS[index], DASHES[cycle % len(DASHES)])
+        self[label] = LineStyle(COLOURS[index], DASHES[cycle % len(DASHES)])
         return self[label]
 
 
@@ -100,13 +101,13 @@ def _band(mean: NDArray, margin: NDArray, curve: str = "") -> tuple[NDArray, NDA
     return mean, (mean - margin).clip(*limits), (mean + margin).clip(*limits)
 
 
-def render(plot: Plot, pens: Pens, file_format: str = "svg", legend: bool = False) -> bytes:
+def render(plot: Plot, styles: LineStyles, file_format: str = "svg", legend: bool = False) -> bytes:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(3.7, 2.6))
         axes = figure.add_axes((0.19, 0.17, 0.76, 0.79))
         for label, line in plot.lines.items():
             x, mean, low, high = (values[~np.isnan(line[1])] for values in line)
-            colour, dash = pens[label]
+            colour, dash = styles[label]
             marker = "o" if plot.points or len(x) == 1 else None
             axes.plot(
                 x, mean, color=colour, linestyle=dash, linewidth=1.4, marker=marker, markersize=3.5
@@ -147,17 +148,7 @@ def render_maps(maps: list[Heatmap], title: str, file_format: str) -> bytes:
             axes.locator_params(integer=True)
             if heatmap.arrows is not None:
                 down, right = np.moveaxis(heatmap.arrows[-1], -1, 0)
-                axes.quiver(
-                    right,
-                    down,
-                    angles="xy",
-                    scale_units="xy",
-                    scale=1.8,
-                    pivot="middle",
-                    color="white",
-                    edgecolor="black",
-                    linewidth=0.3,
-                )
+                axes.quiver(right, down, color="white", edgecolor="black", linewidth=0.3, **ARROWS)
         return _save(figure, file_format, tight=True)
 
 
@@ -166,8 +157,5 @@ def _save(figure: Figure, file_format: str, tight: bool) -> bytes:
     figure.savefig(
         output, format=file_format, metadata=undated, bbox_inches="tight" if tight else None
     )
-    return (
-        PATH_POINT.sub(rb"\1\2 \3", output.getvalue())
-        if file_format == "svg"
-        else output.getvalue()
-    )
+    data = output.getvalue()
+    return PATH_POINT.sub(rb"\1\2 \3", data) if file_format == "svg" else data

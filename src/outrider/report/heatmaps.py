@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.envs.finite.mdp import Picture
-from outrider.report.content import Series
+from outrider.report.content import MAX_LINES, Panel, Series
 
 # A larger grid is shown in blocks, each as its highest cell.
 MAX_SIDE = 128
@@ -27,7 +27,13 @@ class Heatmap:
     """The letter, row and column of the start and of each goal."""
 
 
-def heatmaps(series: Series) -> list[Heatmap]:
+def heatmaps(panel: Panel) -> list[tuple[str, list[Heatmap]]]:
+    """The label and maps of each series that has any. A sweep has too many series to show."""
+    shown = [] if panel.axis else panel.series[:MAX_LINES]
+    return [(series.label, maps) for series in shown if (maps := _heatmaps(series))]
+
+
+def _heatmaps(series: Series) -> list[Heatmap]:
     maps, picture, steps = series.results.maps, series.run.picture(), series.results.map_steps
     if picture is None or "visits" not in maps:
         return []

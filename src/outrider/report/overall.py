@@ -1,14 +1,15 @@
 """An experiment's agents compared across all of its tasks."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from outrider.report.content import Chapter
-from outrider.report.figures import MAX_LINES, Plot
+from outrider.report.content import MAX_LINES, Chapter
+from outrider.report.figures import Plot
 from outrider.report.tables import Table
-from outrider.report.verdicts import merits, mismatches
+from outrider.report.verdicts import mismatches, signed_samples
 from outrider.study import aggregates
 from outrider.study.aggregates import Interval
 
@@ -26,14 +27,9 @@ def overall(chapter: Chapter) -> Overall | None:
     panels = chapter.panels
     if len(panels) < 2 or any(map(mismatches, panels)):
         return None
-    tasks = [merits(panel) for panel in panels]
-    agents = [
-        name
-        for name in tasks[0]
-        if all(
-            name in task and not np.isnan(task[name]).any() and len(task[name]) for task in tasks
-        )
-    ]
+    tasks = [signed_samples(panel) for panel in panels]
+    complete = [{n for n, s in task.items() if len(s) and not np.isnan(s).any()} for task in tasks]
+    agents = [name for name in tasks[0] if all(name in names for names in complete)]
     if not 2 <= len(agents) <= MAX_LINES:
         return None
     scores: dict[str, list] = {agent: [] for agent in agents}
@@ -42,8 +38,8 @@ def overall(chapter: Chapter) -> Overall | None:
         for agent in agents:
             scores[agent].append((task[agent] - every_run.min()) / (np.ptp(every_run) or 1))
 
-    def estimate(statistic: object, *names: str) -> Interval:
-        ends = aggregates.bootstrap(statistic, *(scores[name] for name in names))  # type: ignore[arg-type]
+    def estimate(statistic: Callable, *names: str) -> Interval:
+        ends = aggregates.bootstrap(statistic, *(scores[name] for name in names))
         return Interval(*map(float, ends))
 
     means = {agent: estimate(aggregates.interquartile_mean, agent) for agent in agents}

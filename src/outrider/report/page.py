@@ -10,14 +10,13 @@ import numpy as np
 
 from outrider.core.files import write_text
 from outrider.report import claims, figures, tables, verdicts
-from outrider.report.content import Chapter, Panel
+from outrider.report.content import MAX_LINES, Chapter
 from outrider.report.heatmaps import Heatmap, heatmaps
 from outrider.report.overall import overall
 from outrider.study.storage.presentation import Manifest
 
 # Past this size, further panels get their tables only.
 PICTURE_BYTES = 7_000_000
-MAX_SETTINGS_COLUMNS = 40
 EMPTY = 255
 
 TEMPLATES = jinja2.Environment(
@@ -27,72 +26,49 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
+TEMPLATES.globals.update(
+    judge=claims.judge,
+    verdict=verdicts.verdict,
+    results_table=tables.results_table,
+    settings_table=tables.settings_table,
+    plots=figures.plots,
+    heatmaps=heatmaps,
+    MAX_LINES=MAX_LINES,
+)
 
 
 def write_page(manifest: Manifest, chapters: list[Chapter], path: Path) -> None:
-    drawer = _Drawer()
-    every_series = [s for chapter in chapters for panel in chapter.panels for s in panel.series]
+    results = [s.results for chapter in chapters for panel in chapter.panels for s in panel.series]
     palette = matplotlib.colormaps["viridis"](np.linspace(0, 1, EMPTY), bytes=True)[:, :3]
     page = TEMPLATES.get_template("page.html").render(
         title=manifest.title or "Outrider report",
         description=manifest.description,
-        chapters=[
-            (
-                chapter,
-                [drawer.view(panel) for panel in chapter.panels],
-                drawer.view_overall(chapter),
-            )
-            for chapter in chapters
-        ],
-        notes=list(dict.fromkeys(note for series in every_series for note in series.results.notes)),
-        versions=sorted(
-            {version for series in every_series for version in series.results.versions}
-        ),
-        judge=claims.judge,
+        chapters=[(chapter, overall(chapter)) for chapter in chapters],
+        notes=list(dict.fromkeys(note for each in results for note in each.notes)),
+        versions=sorted({version for each in results for version in each.versions}),
+        pictures=Pictures(),
         palette=palette.tolist(),
     )
     write_text(path, page)
 
 
-class _Drawer:
+class Pictures:
+    """Encodes figures for the template, and counts the bytes that they take."""
+
     def __init__(self) -> None:
-        self.pens, self.bytes_left = figures.Pens(), PICTURE_BYTES
+        self.styles, self.bytes_left = figures.LineStyles(), PICTURE_BYTES
 
-    def view(self, panel: Panel) -> dict[str, Any]:
-        plots = list(figures.plots(panel)) if self.bytes_left > 0 else []
-        labels = dict.fromkeys(label for plot in plots for label in plot.lines)
-        mapped = panel.series[: figures.MAX_LINES] if self.bytes_left > 0 and not panel.axis else []
-        return {
-            "task": panel.task,
-            "verdict": verdicts.verdict(panel),
-            "abridged": self.bytes_left <= 0
-            or (not panel.axis and len(panel.series) > figures.MAX_LINES),
-            "table": tables.results_table(panel),
-            "settings": len(panel.series) <= MAX_SETTINGS_COLUMNS and tables.settings_table(panel),
-            "legend": [(label, self.pens[label]) for label in labels],
-            "plots": [(plot, self._embed(figures.render(plot, self.pens))) for plot in plots],
-            "maps": [
-                (series.label, [self._encode(heatmap) for heatmap in found])
-                for series in mapped
-                if (found := heatmaps(series))
-            ],
-        }
+    def legend(self, plots: list[figures.Plot]) -> dict[str, figures.LineStyle]:
+        return {label: self.styles[label] for plot in plots for label in plot.lines}
 
-    def view_overall(self, chapter: Chapter) -> dict[str, Any] | None:
-        if (across := overall(chapter)) is None:
-            return None
-        return {
-            "verdict": across.verdict,
-            "table": across.table,
-            "legend": [(label, self.pens[label]) for label in across.profile.lines],
-            "plots": [(across.profile, self._embed(figures.render(across.profile, self.pens)))],
-        }
+    def svg(self, plot: figures.Plot) -> str:
+        return self._embed(figures.render(plot, self.styles))
 
     def _embed(self, data: bytes) -> str:
         self.bytes_left -= len(data) * 4 // 3
         return base64.b64encode(data).decode()
 
-    def _encode(self, heatmap: Heatmap) -> dict[str, Any]:
+    def heatmap(self, heatmap: Heatmap) -> dict[str, Any]:
         """A byte for each cell. Each frame has its own scale, since values grow and fade."""
         frames = heatmap.frames
         low, high = (

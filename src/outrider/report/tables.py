@@ -40,6 +40,7 @@ def results_table(panel: Panel) -> Table:
         "steps": [series.results.steps for series in panel.series],
     }
     thresholds = [name for series in panel.series for name in series.solved]
+    published = [series.listing.published for series in panel.series]
     usual = [name for name in USUAL_COLUMNS if name != "aulc" or panel.discounts_alike]
     # A mean over the seeds that happen to have one would be biased.
     if not all(np.isfinite(series.scores("success_rate")).all() for series in panel.series):
@@ -55,8 +56,8 @@ def results_table(panel: Panel) -> Table:
             columns[f"seeds within budget ({measure})"] = [
                 s.solved.get(measure, 0) for s in panel.series
             ]
-        if measure == panel.measure and any(series.published for series in panel.series):
-            columns["published"] = [series.published or "–" for series in panel.series]
+        if measure == panel.measure and any(published):
+            columns["published"] = [figure or "–" for figure in published]
         if measure == panel.measure and panel.axis:
             columns["variance"] = [f"{series.scores(measure).var():.3g}" for series in panel.series]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
@@ -66,10 +67,9 @@ def results_table(panel: Panel) -> Table:
 def settings_table(panel: Panel) -> Table:
     """A row for each setting, and a column for each series."""
     names = dict.fromkeys(name for series in panel.series for name in series.settings)
-    rows = [[name, *(series.settings.get(name) for series in panel.series)] for name in names]
-    cells = [
-        ["–" if cell is None else str(cell) for cell in row]
-        for row in rows
-        if any(c is not None for c in row[1:])
-    ]
+    cells = []
+    for name in names:
+        values = [series.settings.get(name) for series in panel.series]
+        if any(value is not None for value in values):
+            cells.append([name, *("–" if value is None else str(value) for value in values)])
     return Table("settings", ["setting", *(series.label for series in panel.series)], cells)

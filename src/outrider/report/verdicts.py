@@ -40,7 +40,7 @@ def samples(panel: Panel, measure: str) -> dict[str, NDArray]:
     return averaged
 
 
-def merits(panel: Panel) -> dict[str, NDArray]:
+def signed_samples(panel: Panel) -> dict[str, NDArray]:
     """`samples` of the panel's measure, negated where less is better."""
     sign = -1 if less_is_better(panel) else 1
     return {name: sign * scores for name, scores in samples(panel, panel.measure).items()}
@@ -93,12 +93,9 @@ def _swept(panel: Panel) -> list[list[Series]]:
 
 
 def verdict(panel: Panel) -> str:
-    if (
-        panel.axis is None
-        or panel.sweeps_tasks
-        or mismatches(panel)
-        or not (swept := _swept(panel))
-    ):
+    """The ranking, and along a sweep of a setting, its best value."""
+    swept = _swept(panel) if panel.axis and not panel.sweeps_tasks else []
+    if not swept or mismatches(panel):
         return _ranking(panel)
     means = np.mean(
         [[series.estimate(panel.measure).mean for series in line] for line in swept], axis=0
@@ -106,7 +103,7 @@ def verdict(panel: Panel) -> str:
     best = np.flatnonzero(means == (means.min() if less_is_better(panel) else means.max()))
     if len(means) == 1 or len(best) != 1:
         return _ranking(panel)
-    value = swept[0][best[0]].settings[panel.axis]
+    value = panel.position(swept[0][best[0]])
     return (
         f"{_ranking(panel)} On these seeds, the mean over agents peaks at {panel.axis} = {value:g}."
     )
@@ -119,7 +116,7 @@ def _ranking(panel: Panel) -> str:
         measure += " (the budget, if none)"
     if panel.axis:
         measure += f" averaged over {panel.axis.removeprefix('env.')}"
-    ranking = rank(list(merits(panel).values()))
+    ranking = rank(list(signed_samples(panel).values()))
     best = names[ranking.order[0]]
     if all(np.isnan(series.scores(panel.measure)).all() for series in panel.series):
         return f"No ranking: no run has a value for {measure}."
