@@ -27,7 +27,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import outrider
 from outrider.bonuses import BONUSES
-from outrider.core.settings import MODES
+from outrider.run.modes import MODES
 from outrider.study.config.catalogue import TABULAR_BONUSES, is_tabular
 
 DRIFT, NUM_ENVS, BETA = "drift:Drift-v0", 8, 0.01

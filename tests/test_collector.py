@@ -8,27 +8,45 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from toy_envs import OBSERVATIONS, Counter, Echo
 
 from outrider import RunError
+from outrider.agents.network import NetworkSpec
+from outrider.agents.ppo.settings import PPOSettings
 from outrider.envs.atari.frames import shrink
 from outrider.envs.backends import make_envs
 from outrider.envs.make import EnvSource
 from outrider.envs.separate import SeparateEnvs
 from outrider.envs.task import inspect_task
-from outrider.learners.collector import Collector
-from outrider.learners.replay import Replay
-from outrider.networks.actions import ActionLayout
+from outrider.loop.collector import Collector
+from outrider.loop.rooms import Rooms
+from outrider.loop.tallies import Episodes
 from outrider.networks.layout import ObservationLayout
+from outrider.strategies.replay import Replay
 
 
-def collector_of(groups, env, length, **options):
-    layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
-    collector = Collector(groups, *layouts, length, (0, 0), torch.device("cpu"), **options)
+def collector_of(groups, env, length, difficulty_key=None, info_keys=()):
+    settings = PPOSettings(env="", learner="ppo", rollout=length, difficulty_key=difficulty_key)
+    spec = NetworkSpec.of(settings, env.observation_space, env.action_space, "cpu")
+    collector = Collector(groups, spec, False, filter(None, (difficulty_key, *info_keys)))
     collector.reset(seed=0)
     return collector
 
 
-def gather(collector, action=0):
-    collector.collect(lambda t, envs, rows: np.full((len(rows), 1), action), collector.steps_left)
+def collect(collector, action=0, count=None):
+    count = count or collector.steps_left
+    return collector.collect(lambda obs, *_: np.full((len(obs), 1), action), count)
+
+
+def rollout_of(collector, action=0):
+    collect(collector, action)
     return collector.take()
+
+
+def gather(collector, action=0):
+    return rollout_of(collector, action).transitions
+
+
+def replay_of(collector, size):
+    spec = collector.spec
+    return Replay(spec.observations, spec.actions, size, collector.num_envs, collector.length)
 
 
 @pytest.mark.parametrize("truncates", [False, True])
@@ -37,14 +55,15 @@ def test_no_transition_is_invented_at_a_reset(backend, truncates):
     source = EnvSource.of(Counter, {"truncates": truncates})
     groups = [make_envs(backend, source, size, threads=1) for size in (2, 3)]
     collector = collector_of(groups, Counter, 6, difficulty_key="depth")
-    rollout = gather(collector)
+    whole = rollout_of(collector)
+    rollout = whole.transitions
     for env in range(5):
         assert rollout.obs[:, env, 0].tolist() == [0, 1, 2] * 2
         assert rollout.next_obs[:, env, 0].tolist() == [1, 2, 3] * 2
         assert rollout.reward[:, env].tolist() == [0, 0, 1] * 2
         assert rollout.done[:, env].tolist() == [False, False, True] * 2
         assert rollout.terminated[:, env].tolist() == [False, False, not truncates] * 2
-        assert rollout.starts[:, env].tolist() == [True, False, False] * 2 + [True]
+        assert whole.starts[:, env].tolist() == [True, False, False] * 2 + [True]
         assert (6 * rollout.difficulty[:, env]).tolist() == [1, 2, 3] * 2
     assert collector.steps == 30
     for group in groups:
@@ -100,9 +119,11 @@ def test_copies_with_unlike_spaces_are_refused():
 
 def test_episodes_cut_by_a_reset_are_not_tallied():
     collector = collector_of([make_envs("gymnasium", EnvSource.of(Counter), 2, 1)], Counter, 9)
-    collector.collect(lambda t, envs, rows: np.zeros((2, 1), int), 4)
+    episodes = Episodes(2, (0, 0))
+    episodes.on_steps(collect(collector, count=4))
     collector.reset(seed=1)
-    assert collector.steps == 8 and collector.tally.totals[0]["episodes"] == 2
+    episodes.on_steps(collect(collector, count=3))
+    assert collector.steps == 14 and episodes.tally.recent["length"][:5].tolist() == [3] * 4 + [0]
 
 
 def atari(backend, game="MontezumaRevenge", length=12, num_envs=3, **arguments):
@@ -110,7 +131,9 @@ def atari(backend, game="MontezumaRevenge", length=12, num_envs=3, **arguments):
         pytest.importorskip("envpool")
     source = EnvSource(f"ALE/{game}-v5", {"repeat_action_probability": 0.0, **arguments})
     groups = [make_envs(backend, source, num_envs, threads=1)]
-    return collector_of(groups, inspect_task(source), length, counts_rooms=backend != "ale")
+    return collector_of(
+        groups, inspect_task(source), length, info_keys=["room"] * (backend != "ale")
+    )
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "ale", "envpool"])
@@ -150,11 +173,12 @@ def test_a_users_frame_skip_limit_and_colours_are_honoured():
 
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
 def test_rooms_are_read_from_ram(backend):
-    montezuma = atari(backend)
-    assert (gather(montezuma).room == 1).all()
+    assert (rollout_of(atari(backend)).infos["room"] == 1).all()
     pitfall, left = atari(backend, "Pitfall", length=200, num_envs=1, max_episode_steps=200), 4
-    assert len(np.unique(gather(pitfall, left).room)) == pitfall.rooms.measures()["rooms"] > 1
-    assert pitfall.rooms.measures()["episode_rooms"] > 1
+    rooms, steps = Rooms(1, None), collect(pitfall, left)
+    rooms.on_steps(steps)
+    assert len(np.unique(steps.infos["room"])) == rooms.measure()["rooms"] > 1
+    assert rooms.measure()["episode_rooms"] > 1
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
@@ -173,22 +197,20 @@ def test_minigrid_back_ends_time_out_alike(backend):
 @pytest.mark.parametrize("backend", ["gymnasium", "ale"])
 def test_replay_rebuilds_stacks_exactly_across_resets_and_wrap_around(backend):
     collector = atari(backend, length=7, max_episode_steps=11)
-    replay, truth = Replay(collector.observations, 3 * 60, 3, 7), []
+    replay, truth = replay_of(collector, 3 * 60), []
     for _ in range(30):
-        rollout = gather(collector, action=len(truth) % 5)
+        rollout = rollout_of(collector, action=len(truth) % 5)
         # Each reward is the step's number, by which a sample is traced back.
-        numbers = np.arange(len(truth), len(truth) + 7)[:, None].repeat(3, axis=1)
-        replay.add(rollout, numbers, np.zeros((21, 0), np.float32))
-        truth += list(zip(rollout.obs, rollout.next_obs, strict=True))
+        rollout.transitions.reward[:] = np.arange(len(truth), len(truth) + 7)[:, None]
+        replay.add(rollout, None)
+        truth += list(zip(rollout.transitions.obs, rollout.transitions.next_obs, strict=True))
 
-    envs, chains, _, within = replay.sample(200, 3, np.random.default_rng(0))
-    numbers = chains["reward"].astype(int)
+    chains, within = replay.sample(200, 3, np.random.default_rng(0), "cpu")
+    numbers = chains.reward.astype(int).reshape(200, 3)
     assert 30 < len(np.unique(numbers)) <= 60 and numbers.min() >= 150
-    for index, name in enumerate(["obs", "next_obs"]):
-        expected = [
-            truth[t][index][env] for env, row in zip(envs[:, 0], numbers, strict=True) for t in row
-        ]
-        assert torch.equal(replay.observations(envs, chains[name]), torch.stack(expected))
+    for index, rebuilt in enumerate([chains.obs, chains.next_obs]):
+        expected = [truth[t][index][env] for env, t in zip(chains.env, numbers.flat, strict=True)]
+        assert torch.equal(rebuilt, torch.stack(expected))
     # Chains stop at an episode's end and at the newest step.
     assert (
         within.sum(axis=1)
@@ -198,8 +220,8 @@ def test_replay_rebuilds_stacks_exactly_across_resets_and_wrap_around(backend):
 
 def test_a_million_atari_transitions_take_about_7_gb():
     collector = atari("ale", length=100, num_envs=2)
-    replay = Replay(collector.observations, 10**4, 2, 100)
-    replay.add(gather(collector), np.zeros((100, 2)), np.zeros((200, 0), np.float32))
+    replay = replay_of(collector, 10**4)
+    replay.add(rollout_of(collector), None)
     assert replay.written.tolist() == [104, 104]
     assert 100 * (replay.rings.nbytes + replay.transitions.nbytes) < 7.1e9
 
@@ -212,9 +234,9 @@ def test_channels_that_are_no_stack_do_not_shrink_replay():
             return self.np_random.integers(256, size=(6, 9, 8), dtype=np.uint8)
 
     collector = collector_of([make_envs("gymnasium", EnvSource.of(Planes), 1, 1)], Planes, 6)
-    replay = Replay(collector.observations, 120, 1, 6)
+    replay = replay_of(collector, 120)
     for _ in range(30):
-        replay.add(gather(collector), np.zeros((6, 1)), np.zeros((6, 0), np.float32))
+        replay.add(rollout_of(collector), None)
     assert replay.end - replay.oldest == 90  # four frames for each episode of three steps
 
 

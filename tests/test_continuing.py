@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import outrider
-from outrider.study.config import defaults
+from outrider.study.config import catalogue
 from outrider.study.plan import make_plan
 from outrider.study.storage.store import Store
+from outrider.tabular.settings import TabularSettings
 
 pytestmark = pytest.mark.usefixtures("no_report")
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -25,11 +26,13 @@ def runs(folder="run"):
 @pytest.fixture
 def change_defaults(monkeypatch):
     def change(**values):
-        for axis in {"learner", "bonus", "mode"} & values.keys():
-            name = values.pop(axis)
-            monkeypatch.setattr(defaults, axis, lambda *_, name=name: name)
-        before = defaults.settings
-        monkeypatch.setattr(defaults, "settings", lambda *given: before(*given) | values)
+        if learner := values.pop("learner", None):
+            monkeypatch.setattr(catalogue, "default_learner", lambda *_: learner)
+        axes = {axis: values.pop(axis) for axis in ("bonus", "mode") if axis in values}
+        for model in catalogue.LEARNERS.values():
+            outline, defaults = model.outline, model.defaults
+            monkeypatch.setattr(model, "outline", lambda task, f=outline: f(task)._replace(**axes))
+            monkeypatch.setattr(model, "defaults", lambda *given, f=defaults: f(*given) | values)
 
     return change
 
@@ -85,7 +88,7 @@ def test_a_study_continues_even_if_a_schedule_has_a_new_default(change_defaults,
     study = {"envs": [MAZE], "agents": [{}, "recency", "none"], "sweep": {"gamma": [0.5, 0.9]}}
     first = outrider.run_study(study, steps=1000, workers=1, out="run", quiet=True).summary
     change_defaults(bonus="novelty", final_episodes=3)
-    monkeypatch.setattr(defaults, "schedules", lambda *_: {"eval_every": 500})
+    monkeypatch.setattr(TabularSettings, "schedules", lambda *_: {"eval_every": 500})
     second = outrider.run_study(study, steps=2000, workers=1, out="run", quiet=True).summary
     assert len(first) == 4 and sorted(second.run) == sorted(first.run)
 

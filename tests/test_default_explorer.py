@@ -8,7 +8,7 @@ import torch
 import toy_envs
 from gymnasium import spaces
 from test_bonus_properties import raw, walk
-from test_updates import learner_of, reviewed
+from training import Training
 
 
 def test_scout_pays_each_new_detail_once_an_episode():
@@ -49,34 +49,20 @@ def test_scout_sees_an_image_as_tiles():
     assert walk(raw("scout", spaces.Box(0, 255, (32, 32), np.uint8)), frames) == [3, 1]
 
 
-def test_the_barrier_is_the_divergence_from_the_untrained_policy():
-    kl = torch.distributions.kl_divergence
-    choices = learner_of("CartPole-v1", "ppo").exploiter
-    logits = torch.tensor([[0.0, 0.0], [3.0, -1.0], [0.0, 20.0]])
-    uniform, policy = (torch.distributions.Categorical(logits=x) for x in (0 * logits, logits))
-    torch.testing.assert_close(choices.barrier(logits), kl(uniform, policy) + np.log(2))
-
-    numbers = learner_of("Pendulum-v1", "ppo").exploiter.requires_grad_(False)
-    means, normal = torch.tensor([[0.0], [2.0]]), torch.distributions.Normal
-    numbers.log_std.fill_(-1)
-    expected = kl(normal(0, 1), normal(means[:, 0], np.exp(-1))) + 0.5
-    torch.testing.assert_close(numbers.barrier(means), expected)
-
-
 @pytest.mark.parametrize(("success", "weight"), [(0, 2), (0.05, 1), (0.11, 0)])
 def test_the_barrier_falls_as_episodes_succeed(success, weight):
-    ppo, weights = learner_of("CartPole-v1", "ppo", "none", rollout=4, barrier=2.0), []
-    ppo._share_doing_well = lambda *_: success
-    ppo.agents[0]._update = lambda barrier, *_: weights.append(barrier) or barrier
+    ppo, weights = Training("CartPole-v1", "ppo", "none", rollout=4, barrier=2.0), []
+    ppo.strategy.schedule.did_well.extend([True] * round(100 * success))
+    ppo.agents[0]._update = lambda barrier, *_: weights.append(barrier) or {}
     ppo.advance(4)
     assert {barrier.item() for barrier in weights} == {weight}
 
 
 @pytest.mark.parametrize(("env", "ignored"), [("MountainCar-v0", True), ("CartPole-v1", False)])
 def test_the_explorer_ignores_rewards_until_most_episodes_succeed(env, ignored):
-    ppo = learner_of(env, "ppo", "scout", "decoupled")
+    ppo = Training(env, "ppo", "scout", "decoupled")
     ppo.advance(320)
-    extrinsic_values = reviewed(ppo)[1].values[..., 0]
+    extrinsic_values = ppo.agents[0].predict(ppo.rollout()).values[..., 0]
     assert (extrinsic_values == 0).all() == ignored
 
 
@@ -91,16 +77,16 @@ def test_the_default_solves_a_maze_that_plain_ppo_never_does(train, no_report):
 def test_the_exploiter_acts_in_its_environments_once_it_has_a_success(recurrent):
     def actions_after_a_rollout(rewards):
         settings = {"num_envs": 4, "rollout": 8, "exploit_share": 0.5, "recurrent": recurrent}
-        ppo = learner_of(
+        ppo = Training(
             toy_envs.Counter, "ppo", "rnd", "decoupled", {"rewards": rewards}, **settings
         )
         ppo.advance(8)
         for agent, logits in zip(ppo.agents, ([50.0, 0], [0, 50.0]), strict=True):
             agent.network.actor.output.layers[0].bias.data[:] = torch.tensor(logits)
-        rollout, explorer = reviewed(ppo)
-        acted = ppo._as_acted(explorer, ppo.agents[1].review(rollout))
+        rollout = ppo.rollout()
+        acted = ppo.strategy._behaviour(*(agent.predict(rollout) for agent in ppo.agents))
         assert acted.log_probs.min() > -1e-6  # each step is credited to the policy that took it
-        return rollout.action[-1].ravel().tolist()
+        return rollout.transitions.action[-1].ravel().tolist()
 
     assert actions_after_a_rollout((0, 0, 1)) == [0, 0, 1, 1]
     assert actions_after_a_rollout((0, -1, 0)) == [0, 0, 0, 0]
@@ -108,11 +94,11 @@ def test_the_exploiter_acts_in_its_environments_once_it_has_a_success(recurrent)
 
 def test_neither_warming_up_nor_a_restart_counts_as_success():
     settings = {"num_envs": 2, "rollout": 8, "warmup": 64, "barrier": 1.0}
-    ppo = learner_of("MountainCar-v0", "ppo", env_args={"max_episode_steps": 20}, **settings)
+    ppo = Training("MountainCar-v0", "ppo", env_args={"max_episode_steps": 20}, **settings)
     ppo.advance(48)
-    ppo.restart_episodes(1)
+    ppo.collector.reset(1)
     ppo.advance(48)
-    assert list(ppo.did_well) == [False] * 8
+    assert list(ppo.strategy.schedule.did_well) == [False] * 8
 
 
 def test_scout_pays_nothing_for_standing_still_among_many_numbers():
@@ -127,10 +113,11 @@ def test_plain_ppo_finds_the_end_of_acrobots_costs(train, no_report):
 
 
 def test_errors_in_a_solved_tasks_values_are_not_scaled_up():
-    ppo = learner_of(toy_envs.Counter, "ppo", "none", None, {"rewards": (1, 1, 1)}, gamma=0.0)
+    ppo = Training(toy_envs.Counter, "ppo", "none", None, {"rewards": (1, 1, 1)}, gamma=0.0)
     agent, advantages = ppo.agents[0], []
-    agent._update = lambda *batch: advantages.append(batch[5]) or batch[0]
-    rollout, review = reviewed(ppo)
-    errors = 1e-3 * torch.randn(review.values.shape).sign()
-    agent.learn(rollout, review._replace(values=1 + errors), {"extrinsic": rollout.reward}, review)
+    agent._update = lambda *batch: advantages.append(batch[5]) or {}
+    rollout = ppo.rollout()
+    own, streams = agent.predict(rollout), ppo.strategy.reward_streams(agent.role, rollout, None)
+    errors = 1e-3 * torch.randn(own.values.shape).sign()
+    agent.learn(rollout, streams, own._replace(values=1 + errors), own, 0.0)
     assert torch.cat(advantages).abs().mean() == pytest.approx(1e-3 / 0.1, rel=0.1)

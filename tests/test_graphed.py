@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from test_bonus_contract import NAMES, make, rollout
-from test_updates import learner_of, reviewed
+from training import Training
 
 from outrider.accel import verify
 from outrider.accel.graphed import Graphed
@@ -29,7 +29,7 @@ AGENTS = [
 
 
 def weights_after_learning(env, settings, device):
-    built = learner_of(env, bonus="dance", device=device, **settings)
+    built = Training(env, bonus="dance", device=device, **settings)
     built.advance(128)
     return dict(built.named_parameters())
 
@@ -59,9 +59,9 @@ def test_learners_learn_what_they_do_eagerly(monkeypatch, env, settings, device)
 @pytest.mark.parametrize("name", NAMES)
 def test_bonuses_score_as_they_do_eagerly(monkeypatch, name):
     def scores():
-        ppo = learner_of("CartPole-v1", "ppo", name, rollout=8, num_envs=3, epochs=1)
+        ppo = Training("CartPole-v1", "ppo", name, rollout=8, num_envs=3, epochs=1)
         ppo.advance(32)
-        return ppo.admit(reviewed(ppo)[0])[1]
+        return ppo.strategy.add_to_bonus(ppo.rollout())[1]
 
     replayed = scores()
     monkeypatch.setattr("outrider.accel.graphed.MAX_RECORDINGS", 0)
@@ -115,7 +115,7 @@ def test_nothing_is_recorded_under_a_callers_autocast_or_anomaly_mode(mode):
 def test_a_finished_learner_is_freed_at_once(learner):
     gc.disable()
     try:
-        built = learner_of("CartPole-v1", learner, "rnd", "decoupled", warmup=0)
+        built = Training("CartPole-v1", learner, "rnd", "decoupled", warmup=0)
         built.advance(64)
         parts = [weakref.ref(module) for module in built.modules()]
         del built

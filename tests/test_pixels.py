@@ -7,9 +7,9 @@ from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 from helpers import stored
 from test_bonus_properties import raw
-from test_updates import learner_of, reviewed
 from torch.nn import functional
 from toy_envs import Counter, Toy
+from training import Training
 
 import outrider
 from outrider.bonuses.bonus import add_rollout
@@ -93,9 +93,9 @@ class Strip(Toy):
 @pytest.mark.parametrize(("prize", "length"), [(None, 5), (4, 7)])
 def test_patience_truncates_an_episode_that_finds_nothing_new(prize, length):
     settings = {"num_envs": 2, "rollout": 16, "patience": 3}
-    collector = learner_of(Strip, "ppo", "none", env_args={"prize": prize}, **settings).collector
-    collector.collect(lambda t, envs, rows: np.zeros((2, 1), int), 16)
-    rollout = collector.take()
+    collector = Training(Strip, "ppo", "none", env_args={"prize": prize}, **settings).collector
+    collector.collect(lambda *_: np.zeros((2, 1), int), 16)
+    rollout = collector.take().transitions
     assert np.flatnonzero(rollout.done[:, 1])[:2].tolist() == [length - 1, 2 * length - 1]
     assert not rollout.terminated.any()
     assert rollout.next_obs[length - 1, 1].tolist() == lit(2).ravel().tolist()
@@ -106,12 +106,12 @@ def test_self_imitation_rebuilds_stacks_from_single_frames():
     def make():
         return FrameStackObservation(Strip(wall=6, prize=6), 3)
 
-    ppo = learner_of(make, "ppo", "none", num_envs=1, rollout=4, patience=2)
+    ppo = Training(make, "ppo", "none", num_envs=1, rollout=4, patience=2)
     ppo.advance(12)
-    imitation, env = ppo.agents[0].imitation, make()
+    imitation, env = ppo.strategy.imitations["0"], make()
     stacks = [env.reset()[0], *(env.step(0)[0] for _ in range(5))]
-    assert imitation.written == 6 and imitation.columns[0].shape[1] == 48 * 48
-    assert (imitation._observations(np.arange(6)) == np.reshape(stacks, (6, -1))).all()
+    assert imitation.written == 6 and imitation.ring["frames"].shape[1] == 48 * 48
+    assert (imitation.observations(np.arange(6)) == np.reshape(stacks, (6, -1))).all()
 
 
 class Sides(Toy):
@@ -144,11 +144,9 @@ def test_the_default_learns_from_a_small_sprite(train, no_report, learner):
 def test_an_episodic_bonus_runs_on_through_a_win_but_not_through_a_loss(last_reward, target):
     settings = {"num_envs": 1, "rollout": 3, "intrinsic_episodic": True, "intrinsic_gamma": 0.5}
     rewards = {"rewards": (0, 0, last_reward)}
-    ppo = learner_of(Counter, "ppo", "novelty", "integrated", rewards, **settings)
+    ppo = Training(Counter, "ppo", "novelty", "integrated", rewards, **settings)
     ppo.exploiter.value_centre.fill_(7)
-    rollout, review = reviewed(ppo)
-    given = {"extrinsic": rollout.reward, "intrinsic": np.zeros((3, 1))}
-    targets, _ = ppo.agents[0].targets_and_advantages(rollout, review, given, np.ones((3, 1)))
+    targets, _ = ppo.targets_and_advantages(np.zeros((3, 1)))
     assert targets[-1, 0].tolist() == [last_reward, target]
 
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import outrider
 from outrider.cli import app
-from outrider.core.job import Job
+from outrider.run.job import Job
 from outrider.study.builtin import builtin_studies, read_study
 from outrider.study.plan import make_plan
 from outrider.study.pools.local import LocalPool

@@ -6,12 +6,12 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from test_updates import learner_of
 from toy_envs import Counter, Toy
+from training import Training
 
 import outrider
 from outrider.core import success
-from outrider.core.evaluation import Episode, outcomes
+from outrider.run.evaluation import Episode, outcomes
 
 
 def judged(rewards, terminated, flag=success.UNTOLD):
@@ -95,27 +95,28 @@ class Fall(Counter):
 
 @pytest.mark.parametrize("env", [Counter, Fall])
 def test_the_explorer_goes_on_exploring_however_often_it_dies(env):
-    ppo = learner_of(env, "ppo", "scout", "decoupled", {"rewards": (-1, -1, 0)})
+    ppo = Training(env, "ppo", "scout", "decoupled", {"rewards": (-1, -1, 0)})
     ppo.advance(96)
-    assert ppo.exploring_first
-    assert (ppo.agents[1].imitation.written > 0) == ppo.exploitable == (env is Counter)
+    schedule = ppo.strategy.schedule
+    assert schedule.exploring_first
+    assert (ppo.strategy.imitations["1"].written > 0) == schedule.exploitable == (env is Counter)
 
 
 def test_an_episode_that_a_resume_cuts_counts_as_nothing():
     settings = {"num_envs": 1, "rollout": 4, "sil": True}
-    ppo = learner_of(Counter, "ppo", "none", env_args={"rewards": (1, 1, 1)}, **settings)
+    ppo = Training(Counter, "ppo", "none", env_args={"rewards": (1, 1, 1)}, **settings)
     ppo.advance(2)
-    ppo.restart_episodes(1)
+    ppo.collector.reset(1)
     ppo.advance(2)
-    assert not ppo.did_well and not ppo.agents[0].imitation.written
+    assert not ppo.strategy.schedule.did_well and not ppo.strategy.imitations["0"].written
 
 
 @pytest.mark.parametrize(("terminal", "last_return"), [(True, 1), (False, 1 + 0.5 * 10)])
 def test_self_imitation_honours_timeout_is_terminal(terminal, last_return):
     settings = {"num_envs": 1, "rollout": 3, "sil": True, "gamma": 0.5}
-    ppo = learner_of(
+    ppo = Training(
         Counter, "ppo", "none", None, {"truncates": True}, timeout_is_terminal=terminal, **settings
     )
     ppo.exploiter.value_centre.fill_(10)
     ppo.advance(3)
-    assert ppo.agents[0].imitation.columns[-1][2] == last_return
+    assert ppo.strategy.imitations["0"].ring["returns"][2] == last_return

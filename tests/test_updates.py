@@ -1,8 +1,6 @@
 """The learners' arithmetic, against hand-worked values."""
 
 import copy
-from contextlib import ExitStack
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -10,45 +8,20 @@ import pytest
 import torch
 from gymnasium import spaces
 from toy_envs import Counter
+from training import Training
 
 import outrider
-from outrider.core.job import Job
-from outrider.learners import assembly
-from outrider.learners.advantages import vtrace
-from outrider.learners.self_imitation import imitation_loss
 from outrider.networks.codes import CodeLayer, one_hot
 from outrider.networks.convolutions import arranged, patches
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam
-from outrider.study.config.resolve import resolve
-
-
-def learner_of(
-    env, learner, bonus="rnd", mode="integrated", env_args=None, device="cpu", **settings
-):
-    config = resolve(env, learner, bonus, mode, steps=10**6, env_args=env_args, given=settings)
-    job = Job(config.settings, config.source, config.task, np.array([0]), config.steps, Path())
-    task = config.task
-    plan = assembly.blueprint(config.settings, task.observation_space, task.action_space, device)
-    built = assembly.learner(job, plan, ExitStack())
-    built.collector.reset(0)
-    return built
-
-
-def reviewed(ppo):
-    with torch.no_grad():
-        ppo.collector.collect(ppo._act, ppo.collector.steps_left)
-    rollout = ppo.collector.take()
-    return rollout, ppo.agents[0].review(rollout)
 
 
 def test_the_bonus_reaches_earlier_advantages():
-    ppo = learner_of(
-        Counter, "ppo", rollout=3, num_envs=2, beta=1.0, intrinsic_gamma=0.9, gae_lambda=1.0
-    )
-    rewards = {"extrinsic": np.zeros((3, 2)), "intrinsic": np.array([[0, 0], [0, 0], [1, 0]])}
-    _, advantages = ppo.agents[0].targets_and_advantages(*reviewed(ppo), rewards, np.ones((3, 2)))
+    settings = {"rollout": 3, "num_envs": 2, "beta": 1.0, "intrinsic_gamma": 0.9, "gae_lambda": 1.0}
+    ppo = Training(Counter, "ppo", env_args={"rewards": (0, 0, 0)}, **settings)
+    _, advantages = ppo.targets_and_advantages(np.array([[0, 0], [0, 0], [1, 0]]))
     np.testing.assert_allclose(advantages.T, [[0.81, 0.9, 1], [0, 0, 0]], rtol=1e-6)
 
 
@@ -62,7 +35,7 @@ def test_the_bonus_reaches_earlier_advantages():
     ],
 )
 def test_a_timeout_bootstraps_from_the_true_last_observation(truncates, settings, expected):
-    ppo = learner_of(
+    ppo = Training(
         Counter,
         "ppo",
         env_args={"truncates": truncates, "rewards": (0, 0, 0)},
@@ -82,18 +55,20 @@ def test_a_timeout_bootstraps_from_the_true_last_observation(truncates, settings
         return outputs, (5 * rows - 5).expand(-1, 2), memories
 
     network.forward = known_values
-    rewards = dict.fromkeys(["extrinsic", "intrinsic"], np.zeros((4, 2)))
-    targets, _ = ppo.agents[0].targets_and_advantages(*reviewed(ppo), rewards, np.ones((4, 2)))
+    targets, _ = ppo.targets_and_advantages(np.zeros((4, 2)))
     assert targets[2, 1].tolist() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("truncates", "end_value"), [(True, 10), (False, 0)])
 def test_dqn_targets_sum_n_steps_and_stop_at_the_episodes_end(truncates, end_value):
     env_args = {"truncates": truncates, "rewards": (1, 2, 4)}
-    dqn = learner_of(Counter, "dqn", "none", env_args=env_args, n_step=2, gamma=0.9, warmup=10**5)
+    dqn = Training(Counter, "dqn", "none", env_args=env_args, n_step=2, gamma=0.9, warmup=10**5)
     dqn.advance(48)
-    dqn.agents[0].target.forward = lambda rows: (5 * rows - 5).expand(-1, 2)
-    (obs, _, _, targets), *_ = dqn._draw_batches(1)
+    (agent,), batches = dqn.agents, []
+    agent.target.q_values = lambda rows: (5 * rows - 5).expand(-1, 2)
+    agent._update = lambda *batch: batches.append(batch) or {}
+    dqn.strategy._learn_from_replay(64)
+    ((obs, _, _, targets),) = batches
     expected = {
         0: 1 + 0.9 * 2 + 0.81 * 5,
         1: 2 + 0.9 * 4 + 0.81 * end_value,
@@ -103,7 +78,7 @@ def test_dqn_targets_sum_n_steps_and_stop_at_the_episodes_end(truncates, end_val
 
 
 def test_replay_keeps_extrinsic_rewards_while_bonuses_stay_fresh():
-    dqn = learner_of(
+    dqn = Training(
         Counter,
         "dqn",
         env_args={"rewards": (0, 0, 0)},
@@ -113,36 +88,26 @@ def test_replay_keeps_extrinsic_rewards_while_bonuses_stay_fresh():
         bonus_lr=1e-3,
     )
     dqn.advance(16)
-    targets = [dqn._draw_batches(1)[0][3].mean() for _ in range(100)]
-    assert not dqn.replay.transitions["reward"].any()
+    targets = []
+    dqn.agents[0].learn = lambda samples, rewards, discounts: targets.append(rewards.mean()) or {}
+    for _ in range(100):
+        dqn.strategy._learn_from_replay(64)
+    assert not dqn.strategy.replay.transitions["reward"].any()
     assert 0 < targets[-1] < targets[0] / 10
 
 
-def test_vtrace_converges_to_the_target_policys_value():
-    # Two steps; each action 1 pays 1. μ takes it half the time, and π three times in four.
-    rng = np.random.default_rng(0)
-    actions = rng.integers(2, size=(2, 100_000)).astype(float)
-    values, discounts = np.zeros_like(actions), np.array([[1.0], [0.0]]).repeat(100_000, axis=1)
-    for _ in range(40):
-        targets, _ = vtrace(
-            actions, values, np.roll(values, -1, 0), discounts, discounts > 0, 0.5 + actions, 1.0
-        )
-        values[:] = targets.mean(axis=1, keepdims=True)
-    # Truncating ρ at 1 evaluates the policy ∝ min(μ, π), which takes it two times in three.
-    assert values[:, 0].tolist() == pytest.approx([4 / 3, 2 / 3], abs=0.01)
-
-
-def test_a_recurrent_review_reproduces_the_memory_that_acted():
-    ppo = learner_of("outrider/Recall-v0", "ppo", recurrent=True, rollout=7, num_envs=3)
+def test_a_recurrent_prediction_reproduces_the_memory_that_acted():
+    ppo = Training("outrider/Recall-v0", "ppo", recurrent=True, rollout=7, num_envs=3)
+    (agent,) = ppo.agents
     for _ in range(3):
-        _, review = reviewed(ppo)
-        torch.testing.assert_close(review.memories[-1], ppo.memory)
-    assert ppo.memory.abs().max() > 0.01
+        rollout, acted = ppo.rollout(), agent.acting_memory
+        torch.testing.assert_close(agent.predict(rollout).memories[-1], acted)
+    assert acted.abs().max() > 0.01
 
 
 @pytest.mark.parametrize("learner", ["dqn", "ppo"])
 def test_every_trainable_parameter_moves_and_no_frozen_one(learner):
-    built = learner_of(
+    built = Training(
         "CartPole-v1",
         learner,
         "dance",
@@ -156,38 +121,31 @@ def test_every_trainable_parameter_moves_and_no_frozen_one(learner):
         assert parameter.requires_grad != torch.equal(parameter, before[name]), name
 
 
-def test_only_a_mean_beyond_its_bounds_overshoots():
-    space = spaces.Box(np.float32([0, 0, 0]), np.float32([10, 10, np.inf]))
-    network = learner_of(type("Levers", (Counter,), {"action_space": space}), "ppo").exploiter
-    means = torch.tensor([[1.0, -0.5, 9.0], [3.0, -2.0, 9.0]])  # the bounds are at −1 and 1
-    assert network.overshoot(means).tolist() == [0, 5]
-
-
 @pytest.mark.parametrize(("overshoot", "returns"), [(0.1, True), (0, False)])
 def test_a_mean_that_has_left_the_bounds_comes_back(overshoot, returns):
     lever = type("Lever", (Counter,), {"action_space": spaces.Box(-1, 1)})
-    ppo = learner_of(
+    ppo = Training(
         lever, "ppo", "none", rollout=16, overshoot=overshoot, env_args={"rewards": (0, 0, 0)}
     )
     ppo.exploiter.actor.output.layers[0].bias.data[:] = 4
     ppo.advance(16 * 50)
-    assert (reviewed(ppo)[1].distributions[..., 0].max() < 1.5) == returns
+    assert (ppo.agents[0].predict(ppo.rollout()).distributions[..., 0].max() < 1.5) == returns
 
 
 def test_actions_far_into_the_exploiters_tail_leave_its_weights_finite():
-    ppo = learner_of("Pendulum-v1", "ppo", "scout", "decoupled", rollout=16, exploit_share=0)
+    ppo = Training("Pendulum-v1", "ppo", "scout", "decoupled", rollout=16, exploit_share=0)
     ppo.exploiter.log_std.data[:] = -5
     ppo.advance(32)
     assert all(weight.isfinite().all() for weight in ppo.parameters())
 
 
 def test_rescaling_values_keeps_them():
-    network = learner_of(Counter, "ppo").agents[0].network
+    network = Training(Counter, "ppo").agents[0].network
     torch.nn.init.normal_(next(network.critic.parameters()))
     rows = torch.tensor([[0.0], [1.0], [3.0]])
 
     def values():
-        return network.scaled(network.forward(rows, network.start(3), None)[1])
+        return network.scaled(network.forward(rows, network.initial_memory(3), None)[1])
 
     before = values()
     network.rescale(torch.tensor([[100.0, 0.0], [500.0, 0.1]]))
@@ -195,23 +153,9 @@ def test_rescaling_values_keeps_them():
     torch.testing.assert_close(values(), before, atol=1e-4, rtol=1e-4)
 
 
-def test_self_imitation_learns_only_from_better_than_expected_returns():
-    log_probs, entropy, values = (
-        torch.tensor([-1.0, 0.5, 2.0], requires_grad=True) for _ in range(3)
-    )
-    loss, gains = imitation_loss(
-        log_probs, entropy, values, torch.tensor([3.0, 0.75, 2.0]), torch.ones(3)
-    )
-    loss.backward()
-    assert gains.tolist() == [1, 0.25, 0]
-    assert (-64 * log_probs.grad).tolist() == [1, 0.25, 0]
-    assert (-64 * values.grad).tolist() == pytest.approx([0.005, 0.00125, 0])
-    assert (-64 * entropy.grad).tolist() == pytest.approx([0.01, 0.01, 0])
-
-
 @pytest.mark.parametrize(("rewards", "stored"), [((0, 0, 1), [0.25, 0.5, 1] * 2), ((0, -1, 0), [])])
 def test_self_imitation_keeps_successful_episodes_across_rollouts(rewards, stored):
-    ppo = learner_of(
+    ppo = Training(
         Counter,
         "ppo",
         "none",
@@ -222,10 +166,8 @@ def test_self_imitation_keeps_successful_episodes_across_rollouts(rewards, store
         gamma=0.5,
     )
     ppo.advance(8)
-    imitation = ppo.agents[0].imitation
-    assert (
-        imitation.columns[-1][: imitation.written].tolist() if imitation.written else []
-    ) == stored
+    imitation = ppo.strategy.imitations["0"]
+    assert imitation.ring["returns"][: imitation.written].tolist() == stored
 
 
 @pytest.mark.parametrize("clip", [0.5, 0.0])
@@ -259,8 +201,9 @@ def test_the_code_layer_equals_a_product_with_one_hot_vectors():
 
 
 def test_minigrid_symbols_are_categories_not_pixels():
-    inputs = Inputs(ObservationLayout(spaces.Box(0, 255, (7, 7, 3), np.uint8)))
-    assert not inputs.images and inputs.code_counts.tolist() == [11, 6, 4] * 49
+    pytest.importorskip("minigrid")
+    inputs = Training("MiniGrid-Empty-5x5-v0", "ppo").exploiter.inputs
+    assert not inputs.images and inputs.code_counts.tolist() == [4] + [11, 6, 4] * 49
 
 
 @pytest.mark.usefixtures("no_report")
@@ -271,8 +214,12 @@ def test_logged_returns_are_raw_and_restart_after_a_timeout(train, learner):
         Counter, learner, "rnd", env_args=env_args, clip_rewards=True, beta=5, steps=600
     ).summary.iloc[0]
     assert row.final_train_return == row.final_return == 10
-    built = learner_of(Counter, "ppo", env_args=env_args, clip_rewards=True, rollout=3)
-    assert built.task_rewards(reviewed(built)[0])[:, 0].tolist() == [1, -1, 0]
+    built = Training(Counter, "ppo", env_args=env_args, clip_rewards=True, rollout=3)
+    assert built.strategy.as_learners_see_it(built.rollout()).transitions.reward[:, 0].tolist() == [
+        1,
+        -1,
+        0,
+    ]
 
 
 @pytest.mark.usefixtures("no_report")
@@ -323,7 +270,7 @@ def test_a_whole_minigrid_is_read_as_symbols_too():
             wrappers.FullyObsWrapper(gymnasium.make("MiniGrid-DoorKey-8x8-v0"))
         )
 
-    ppo = learner_of(make, "ppo", num_envs=1, rollout=4)
+    ppo = Training(make, "ppo", num_envs=1, rollout=4)
     ppo.advance(4)
     assert ppo.exploiter.inputs.code_counts.tolist() == [11, 6, 4] * 64
 

@@ -7,6 +7,9 @@ from outrider.core.errors import RunError, UsageError
 from outrider.envs import register_envs
 
 if TYPE_CHECKING:
+    from outrider.agents.base import OffPolicyAgent, OnPolicyAgent
+    from outrider.agents.network import PolicyNetwork
+    from outrider.agents.settings import OffPolicySettings, OnPolicySettings
     from outrider.api import Result, make_report, run_study, train
     from outrider.bonuses.bonus import Bonus
     from outrider.bonuses.conformance import ConformanceError, check_bonus
@@ -19,6 +22,9 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `--help` and tabular runs never load PyTorch.
 _HOMES = {
+    "agents.base": ("OffPolicyAgent", "OnPolicyAgent"),
+    "agents.network": ("PolicyNetwork",),
+    "agents.settings": ("OffPolicySettings", "OnPolicySettings"),
     "api": ("Result", "make_report", "run_study", "train"),
     "bonuses.bonus": ("Bonus",),
     "bonuses.conformance": ("ConformanceError", "check_bonus"),
@@ -34,6 +40,11 @@ __all__ = [
     "Bonus",
     "BonusWrapper",
     "ConformanceError",
+    "OffPolicyAgent",
+    "OffPolicySettings",
+    "OnPolicyAgent",
+    "OnPolicySettings",
+    "PolicyNetwork",
     "Result",
     "RunError",
     "Transitions",

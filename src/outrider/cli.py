@@ -200,6 +200,9 @@ def evaluate(
         str | None, Option("--env", metavar="ENV", help="Your own environment, named again.")
     ] = None,
     env_arg: EnvArgs = None,
+    learner: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="Your own learner, named again.")
+    ] = None,
     encoder: Annotated[
         str | None, Option(metavar="MODULE:NAME", help="Your own encoder, named again.")
     ] = None,
@@ -214,6 +217,7 @@ def evaluate(
         env=env,
         env_args=_pairs("--env-arg", env_arg),
         seed=seed,
+        learner=learner,
         encoder=encoder,
         which=_pairs("--pick", pick),
     )

@@ -7,8 +7,8 @@ from rich.table import Table
 
 from outrider.bonuses import BONUSES
 from outrider.core.errors import unknown
-from outrider.core.settings import LEARNERS, settable
 from outrider.envs import RECALL, TASKS
+from outrider.run.modes import MODES
 from outrider.study.builtin import builtin_studies, read_study
 from outrider.study.config import catalogue
 
@@ -17,8 +17,8 @@ Group = tuple[str, dict[str, str]]
 
 def _settings() -> Iterator[Group]:
     users: dict[tuple[str, str], list[str]] = {}
-    for learner, model in LEARNERS.items():
-        for name in settable(learner):
+    for learner, model in catalogue.LEARNERS.items():
+        for name in model.settable():
             text = " ".join((model.model_fields[name].description or "").split())
             users.setdefault((name, text), []).append(learner)
     groups: dict[str, dict[str, str]] = {}
@@ -30,12 +30,14 @@ def _settings() -> Iterator[Group]:
 def show_listing(topic: str | None) -> None:
     studies = {name: read_study(name)[0]["title"] for name in builtin_studies()}
     topics: dict[str, list[Group]] = {
-        "learners": [("Learners", catalogue.LEARNER_TEXTS)],
+        "learners": [
+            ("Learners", {name: str(model.__doc__) for name, model in catalogue.LEARNERS.items()})
+        ],
         "bonuses": [
             ("Tabular bonuses", {"none": "No bonus", **catalogue.TABULAR_BONUSES}),
             ("Deep bonuses", {"none": "No bonus", **{k: text for k, (_, text) in BONUSES.items()}}),
         ],
-        "modes": [("Modes", catalogue.MODE_TEXTS)],
+        "modes": [("Modes", {name: mode.description for name, mode in MODES.items()})],
         "presets": [("Presets", catalogue.PRESETS)],
         "envs": [
             (

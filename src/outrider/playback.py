@@ -1,11 +1,12 @@
 """Playing a stored policy in its environment, for scores and video."""
 
+import functools
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,19 +16,20 @@ import imageio.v2 as imageio
 import numpy as np
 import pandas as pd
 from imageio.core import image_as_uint
+from numpy.typing import NDArray
 
 from outrider.core import success
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
-from outrider.core.evaluation import Episode, Evaluator, discounted_return, outcomes
 from outrider.core.failures import as_run_error
 from outrider.core.files import atomic
 from outrider.core.seeding import global_generators
 from outrider.envs.finite.discrete import finite_core
 from outrider.envs.make import EnvLike, EnvSource
-from outrider.envs.normalisers import Normalisers, find_normalisers
+from outrider.envs.normalisers import find_normalisers
 from outrider.envs.player import Player
 from outrider.policy import Policy, load
+from outrider.run.evaluation import Episode, Evaluator, discounted_return, outcomes, play_episode
 from outrider.study.config.fingerprint import OBJECT
 from outrider.study.storage.stored_spaces import fits
 
@@ -54,30 +56,35 @@ def evaluate(
     if video and Path(video).suffix.lower() not in VIDEO_SUFFIXES:
         raise UsageError(f"A video's name must end in {' or '.join(VIDEO_SUFFIXES)}, not {video}.")
     policy = load(folder, **loading)
-    source, rows, best = _source(policy, env, env_args or {}), [], -np.inf
+    source = _source(policy, env, env_args or {})
     horizon = (env_args or {}).get("max_episode_steps", policy.settings.horizon)
     evaluator = Evaluator(policy.settings.model_copy(update={"horizon": horizon}))
-    with (
-        global_generators(0),
-        ExitStack() as cleanup,
-    ):
-        normalisers = _normalisers(source)
+    with global_generators(0), ExitStack() as cleanup:
+        with closing(source.make()) as plain:
+            normalisers = find_normalisers(plain)
         played = cleanup.enter_context(source.make_renderable() if video else source.make())
         _check_spaces(policy, played)
         player = Player(policy.prepare(played), normalisers)
-        limit = evaluator.step_limit(episodes, 0, final=True)
         if core := finite_core(played):
             core.clock, core.clock_rate = policy.steps - 1, 0  # the world as training left it
-        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        latest = scratch / f"latest{Path(video or '').suffix.lower()}"
-        for seed in range(episodes):
-            with _recorder(played, latest if video else None) as film:
-                rows.append(_play(policy, player, seed, limit, film))
-            if video and rows[-1].rewards.sum() > best:
-                best = rows[-1].rewards.sum()
-                with latest.open("rb") as recorded, atomic(Path(video)) as file:
+        play = functools.partial(_play, policy, player, episodes, video and Path(video))
+        return _table(evaluator.evaluate(play, episodes), evaluator)
+
+
+def _play(policy: Policy, player: Player, count: int, video: Any, limit: int) -> list[Episode]:
+    episodes: list[Episode] = []
+    for seed in range(count):
+        policy.reset(seed)
+        if not video:
+            episodes.append(play_episode(policy, player, seed, limit))
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            latest = Path(scratch, video.name.lower())
+            episodes.append(_film(policy, player, seed, limit, latest))
+            if np.argmax([episode.rewards.sum() for episode in episodes]) == seed:
+                with latest.open("rb") as recorded, atomic(video) as file:
                     shutil.copyfileobj(recorded, file)
-    return _table(evaluator.trim(rows, 0), evaluator)
+    return episodes
 
 
 def _table(episodes: list[Episode], evaluator: Evaluator) -> pd.DataFrame:
@@ -93,11 +100,6 @@ def _table(episodes: list[Episode], evaluator: Evaluator) -> pd.DataFrame:
     if success.success_rate(judged) != success.UNTOLD:
         table["success"] = (judged == success.SUCCEEDED).astype(int)
     return table
-
-
-def _normalisers(source: EnvSource) -> Normalisers:
-    with closing(source.make()) as env:
-        return find_normalisers(env)
 
 
 def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) -> EnvSource:
@@ -126,38 +128,27 @@ def _check_spaces(policy: Policy, env: gymnasium.Env) -> None:
             raise UsageError(f"The policy's {name} is {trained}, but the environment's is {given}.")
 
 
-def _play(policy: Policy, player: Player, seed: int, limit: int, film: Any) -> Episode:
-    observation, rewards = player.reset(seed), []
-    policy.reset(seed)
-    film()
-    for _ in range(limit):
-        observation, reward, _, terminated, truncated = player.step(policy(observation))
-        rewards.append(reward)
-        film()
-        if terminated or truncated:
-            break
-    return Episode(np.array(rewards), terminated, truncated, player.flag)
-
-
-@contextmanager
-def _recorder(env: gymnasium.Env, path: Path | None) -> Iterator[Any]:
-    """A function that adds the environment's present frame to the video, if there is one."""
-    if path is None:
-        yield lambda: None
-        return
-    fps = env.metadata.get("render_fps") or 30
+def _film(policy: Policy, player: Player, seed: int, limit: int, path: Path) -> Episode:
+    fps = player.env.metadata.get("render_fps") or 30
     options: dict[str, Any] = {"duration": 1000 / fps, "loop": 0}
     if path.suffix == ".mp4":
         options = {"fps": fps, "macro_block_size": 1, "ffmpeg_log_level": "error"}
 
-    def film() -> None:
-        try:
-            frame = image_as_uint(np.asarray(env.render()))
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise UsageError(f"The environment cannot render: {error}") from None
-        height, width = frame.shape[:2]
-        # Video codecs need even sizes.
-        writer.append_data(np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge"))
+    def filmed(observation: Any) -> Any:
+        writer.append_data(_frame(player.env))
+        return policy(observation)
 
     with imageio.get_writer(path, **options) as writer:
-        yield film
+        episode = play_episode(filmed, player, seed, limit)
+        writer.append_data(_frame(player.env))
+    return episode
+
+
+def _frame(env: gymnasium.Env) -> NDArray:
+    try:
+        frame = image_as_uint(np.asarray(env.render()))
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UsageError(f"The environment cannot render: {error}") from None
+    height, width = frame.shape[:2]
+    # Video codecs need even sizes.
+    return np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")

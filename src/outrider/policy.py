@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, Space
+from gymnasium import Env
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, import_object
-from outrider.core.settings import Settings
 from outrider.envs.finite.discrete import state_index
 from outrider.envs.normalisers import PREFIX, wrapper_names, write_statistics
+from outrider.run.settings import Settings
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.storage.store import Store, StoredRun
 from outrider.study.storage.summary import NAMES, distinguishing, flat_settings
@@ -22,13 +22,11 @@ from outrider.study.storage.summary import NAMES, distinguishing, flat_settings
 class Policy:
     """Call it with one observation to get one action, and `reset` it between episodes."""
 
-    def __init__(
-        self, settings: Settings, steps: int, observation_space: Space, action_space: Space
-    ):
-        self.settings, self.steps = settings, steps
-        self.observation_space, self.action_space = observation_space, action_space
-        self.statistics: dict[str, NDArray] = {}
-        self.prepared = False
+    def __init__(self, run: StoredRun, steps: int, weights: dict[str, NDArray]):
+        self.settings, self.steps, self.prepared = run.settings, steps, False
+        self.observation_space, self.action_space = run.spaces
+        self.statistics = {k: array for k, array in weights.items() if k.startswith(PREFIX)}
+        self.weights = {k: array for k, array in weights.items() if k not in self.statistics}
 
     def prepare(self, env: Env) -> Env:
         """Give the wrappers that normalise `env`'s observations the statistics that they had in
@@ -46,33 +44,32 @@ class Policy:
 
 
 class TabularPolicy(Policy):
-    actions: NDArray
-
     def __call__(self, observation: Any) -> int:
         first = int(self.action_space.start)  # type: ignore[attr-defined]
-        return first + int(self.actions[state_index(self.observation_space, observation)])
+        state = state_index(self.observation_space, observation)
+        return first + int(self.weights["actions"][state])
 
 
 class DeepPolicy(Policy):
-    def load(self, weights: dict[str, NDArray], encoder: Any, device: str) -> None:
+    def build(self, learner: Any, encoder: Any, device: str) -> None:
         import torch
 
-        from outrider.learners import assembly
+        from outrider.agents.network import NetworkSpec
         from outrider.networks.state import seeded
 
-        spaces = self.observation_space, self.action_space
-        self.blueprint = assembly.blueprint(self.settings, *spaces, device, encoder)
+        settings = learner.Settings.model_validate(self.settings.model_dump())
+        spec = NetworkSpec.of(settings, self.observation_space, self.action_space, device, encoder)
         with seeded(0):
-            self.network = assembly.exploiter_network(self.blueprint).to(self.blueprint.device)
+            self.network = learner.Network(spec, settings.roles[-1]).to(spec.device)
         try:
-            self.network.load_state_dict({k: torch.tensor(array) for k, array in weights.items()})
+            self.network.load_state_dict({k: torch.tensor(a) for k, a in self.weights.items()})
         except RuntimeError as error:
             raise UsageError(f"The stored weights do not fit this network: {error}") from None
         self.network.requires_grad_(False)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
-        self._memory = self.network.start(1)
+        self._memory = self.network.initial_memory(1)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -83,16 +80,18 @@ class DeepPolicy(Policy):
                 "starts afresh in a new environment. Call policy.prepare(env) first.",
                 stacklevel=2,
             )
-        rows = self.blueprint.pack(observation, ())
+        spec = self.network.spec
+        rows = spec.pack(observation, ())
         actions, self._memory = self.network.choose(rows, self._memory, self._rng)
-        action = self.blueprint.actions.to_env(actions.cpu().numpy())[0]
-        return action.item() if self.blueprint.actions.choices and action.ndim == 0 else action
+        action = spec.actions.to_env(actions.cpu().numpy())[0]
+        return action.item() if spec.actions.choices and action.ndim == 0 else action
 
 
 def load(
     folder: str | os.PathLike,
     seed: int | None = None,
     *,
+    learner: Any = None,
     encoder: Any = None,
     device: str = "cpu",
     which: Mapping[str, Any] | None = None,
@@ -100,24 +99,26 @@ def load(
     """The exploiter of a stored run, for its first seed unless `seed` says otherwise.
 
     If the folder holds several configurations, `which` picks one by its columns in summary.csv,
-    such as `{"bonus": "rnd"}`. A run with its own `encoder` needs it given again.
+    such as `{"bonus": "rnd"}`. A run with its own `learner` or `encoder` needs it given again.
     """
     run = _pick(Store(Path(folder)), which or {})
-    (steps, weights), settings = run.policy(seed), run.settings
+    settings: Any = run.settings
     if is_tabular(settings.learner):
-        tabular = TabularPolicy(settings, steps, *run.spaces)
-        tabular.actions = weights["actions"]
-        return tabular
-    stored_encoder = getattr(settings, "encoder", None)
-    if stored_encoder and encoder is None:
-        raise UsageError(
-            f"This run used the encoder {stored_encoder}. A stored run never imports code, "
-            "so name the encoder again."
-        )
-    policy = DeepPolicy(settings, steps, *run.spaces)
-    policy.statistics = {k: weights.pop(k) for k in list(weights) if k.startswith(PREFIX)}
-    policy.load(weights, import_object(encoder) if isinstance(encoder, str) else encoder, device)
+        return TabularPolicy(run, *run.policy(seed))
+    if ":" not in settings.learner:
+        learner = settings.agent
+    policy = DeepPolicy(run, *run.policy(seed))
+    policy.build(_code("learner", learner, settings), _code("encoder", encoder, settings), device)
     return policy
+
+
+def _code(kind: str, given: Any, settings: Settings) -> Any:
+    if given is None and getattr(settings, kind):
+        raise UsageError(
+            f"This run used the {kind} {getattr(settings, kind)}. A stored run never imports "
+            f"code, so name the {kind} again."
+        )
+    return import_object(given) if isinstance(given, str) else given
 
 
 def _pick(store: Store, which: Mapping[str, Any]) -> StoredRun:

@@ -15,8 +15,8 @@ from outrider.bonuses.combination import Combination
 from outrider.bonuses.driver import BonusDriver
 from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
+from outrider.core.formulas import bonus_terms
 from outrider.core.seeding import MAX_SEED
-from outrider.core.settings import bonus_terms
 from outrider.envs import minigrid
 from outrider.networks.actions import ActionLayout
 from outrider.networks.convolutions import has_large_images

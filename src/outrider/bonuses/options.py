@@ -1,11 +1,10 @@
 """Options that several bonuses share. Users set them as `bonus_NAME`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from outrider.core.checks import Checked, Count, Rate, Width
-from outrider.core.settings import ImageEncoder
 
 
 class Options(Checked):
@@ -14,7 +13,7 @@ class Options(Checked):
 
 
 class NetworkOptions(Options):
-    image_encoder: ImageEncoder = "convolutions"
+    image_encoder: Literal["patches", "convolutions"] = "convolutions"
     """What reads large images in the bonus's networks: patches, or DQN's convolutions."""
     features: Width = 128
     """Outputs of the bonus's networks."""

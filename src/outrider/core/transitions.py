@@ -48,3 +48,17 @@ class Transitions(NamedTuple):
         size = self.done.size
         columns: tuple[Any, ...] = self
         return self._make(None if c is None else c.reshape(size, *c.shape[2:]) for c in columns)
+
+
+class Rollout(NamedTuple):
+    """The last T steps of N environments."""
+
+    transitions: Transitions
+    outcomes: NDArray
+    """[T, N]: how each episode that ended there went, as `core.success` judges it."""
+    starts: NDArray
+    """[T + 1, N]: whether the observation at that time is an episode's first."""
+    following: Tensor
+    """[N, ...]: the next rollout's first observations."""
+    infos: dict[str, NDArray]
+    """[T, N] numbers from the environment's info, for the keys that the settings ask for."""

@@ -11,8 +11,8 @@ import numpy as np
 
 from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
-from outrider.core.job import Job, Stopped
 from outrider.envs.task import Task
+from outrider.run.job import Job, Stopped
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.pools.execution import MAX_THREADS, Pool
 from outrider.study.storage.store import Store
@@ -39,7 +39,7 @@ def make_jobs(work: list[Work], pool: Pool) -> list[Job]:
         if count and run:
             threads, device = pool.allocate(config)
             shared = Job(
-                run.settings,
+                run.settings_for(config),
                 config.source,
                 _as_trained(config.task, run),
                 seeds,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError
-from outrider.core.settings import Settings
+from outrider.run.settings import Settings
 from outrider.study.config.fingerprint import UNPICKLABLE
 from outrider.study.config.resolve import Config
 from outrider.study.plan import Member, Plan

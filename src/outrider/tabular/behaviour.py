@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.jit import entry, inlined
-from outrider.core.settings import TabularSettings
 from outrider.tabular import rng
+from outrider.tabular.settings import TabularSettings
 
 CLOCK = np.dtype(
     [

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.core.formulas import bonus_terms
 from outrider.core.jit import entry, inlined
-from outrider.core.settings import DynaSettings, bonus_terms
 from outrider.tabular import behaviour, bonuses, model, rng, tables
+from outrider.tabular.settings import DynaSettings
 
 
 class Rules(NamedTuple):

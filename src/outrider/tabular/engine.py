@@ -5,9 +5,9 @@ import time
 
 from numpy.typing import NDArray
 
-from outrider.core.job import STOP, Job, Stopped
 from outrider.core.results import Results, plan_schedule
 from outrider.core.seeding import stream_keys
+from outrider.run.job import STOP, Job, Stopped
 from outrider.tabular import kernel, stepped
 from outrider.tabular.records import as_results, new_records
 from outrider.tabular.world import compile_world

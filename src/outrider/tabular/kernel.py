@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from outrider.core import tally as tallies
 from outrider.core.jit import entry, inlined, outlined
-from outrider.core.job import STEPS_DONE, STOP
 from outrider.core.results import Schedule
 from outrider.core.seeding import Stream
+from outrider.run.job import STEPS_DONE, STOP
 from outrider.tabular import world as worlds
 from outrider.tabular.records import Records, record_end, record_frame
 

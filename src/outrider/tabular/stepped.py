@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from outrider.core import tally as tallies
 from outrider.core.errors import RunError
-from outrider.core.evaluation import Episode, Evaluator
-from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Schedule
 from outrider.core.seeding import Stream, global_generators, stream_keys, stream_seed
 from outrider.envs.finite.discrete import finite_core, state_index
 from outrider.envs.normalisers import Normalisers, read_statistics, write_statistics
 from outrider.envs.player import Player
+from outrider.run.evaluation import Episode, Evaluation, Evaluator, play_episode
+from outrider.run.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.tabular.kernel import Kernels
 from outrider.tabular.records import Records
 
@@ -40,6 +40,13 @@ class _Numbered:
         if not math.isfinite(reward + rescaled):
             raise RunError(f"The environment's reward is {reward + rescaled}.")
         return state_index(self.space, observation), (reward, rescaled), ended, cut
+
+    def play(self, greedy: Callable[[int], int], limit: int) -> Episode:
+        def policy(observation: Any) -> int:
+            return self.first_action + greedy(state_index(self.space, observation))
+
+        seed, self.seed = self.seed, None
+        return play_episode(policy, self.player, seed, limit)
 
 
 def train_seed(
@@ -68,12 +75,16 @@ def train_seed(
             write_statistics(examined.env, statistics, frozen=True)
             if examined.core:
                 examined.core.clock, examined.core.clock_rate = step - 1, 0
-        longest = int(tally.recent["length"].max())
-        limit = evaluator.step_limit(episodes, longest, final)
         greedy = functools.cache(functools.partial(kernels.greedy, agent))
+        longest = int(tally.recent["length"].max())
         with global_generators(stream_seed(seed, Stream.EVALUATION) ^ step):
-            played = [_play(examined, greedy, limit) for _ in range(episodes)]
-        return evaluator.score(played, longest)[:3]
+            played = evaluator.evaluate(
+                lambda limit: [examined.play(greedy, limit) for _ in range(episodes)],
+                episodes,
+                longest,
+                final,
+            )
+        return Evaluation.of(played, settings.gamma)[:3]
 
     with global_generators(stream_seed(seed, Stream.ENVIRONMENT)), ExitStack() as cleanup:
         env = make(Stream.ENVIRONMENT)
@@ -113,13 +124,3 @@ def train_seed(
                     records.visits[np.equal(schedule.map_steps, step)] += tally.visits
     kernels.finish(agent, tally, records, row)
     return evaluator.report_cuts()
-
-
-def _play(env: _Numbered, greedy: Callable[[int], int], limit: int) -> Episode:
-    state, rewards = env.reset(), []
-    for _ in range(limit):
-        state, (reward, _), ended, cut = env.step(greedy(state))
-        rewards.append(reward)
-        if ended or cut:
-            break
-    return Episode(np.array(rewards), ended, cut, env.player.flag)

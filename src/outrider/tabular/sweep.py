@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.core.formulas import bonus_terms
 from outrider.core.jit import entry, inlined, outlined
-from outrider.core.settings import SweepSettings, bonus_terms
 from outrider.tabular import behaviour, bonuses, changes, model, rng, sweeper, tables
+from outrider.tabular.settings import SweepSettings
 from outrider.tabular.sweeper import END, Objective
 from outrider.tabular.tables import enlarged
 

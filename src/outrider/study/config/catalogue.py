@@ -1,25 +1,28 @@
 """The names that users choose from, and which go together."""
 
+from collections.abc import Collection
+
+from outrider.agents.dqn.settings import DQNSettings
+from outrider.agents.ppo.settings import PPOSettings
 from outrider.bonuses import BONUSES as DEEP_BONUSES
 from outrider.core.errors import UsageError, unknown
-from outrider.core.settings import LEARNERS, MODES, TabularSettings, bonus_terms
+from outrider.core.formulas import bonus_terms
+from outrider.envs.task import Task
+from outrider.run.modes import MODES
+from outrider.run.settings import Settings
+from outrider.tabular.settings import DynaSettings, SweepSettings, TabularSettings, table_fits
 
-LEARNER_TEXTS = {
-    "dyna": "Tabular. Dyna-Q, Dyna-Q+ and decoupled Dyna-Q+",
-    "sweep": "Tabular. Prioritised sweeping that notices change, and needs no tuning",
-    "dqn": "Deep. Double DQN, for discrete actions",
-    "ppo": "Deep. PPO, feed-forward or recurrent, for any actions",
+LEARNERS: dict[str, type[Settings]] = {
+    "dyna": DynaSettings,
+    "sweep": SweepSettings,
+    "dqn": DQNSettings,
+    "ppo": PPOSettings,
 }
 TABULAR_BONUSES = {
     "recency": "√(steps since the pair was tried)",
     "novelty": "1/√(times the pair was tried)",
     "dance": "Novelty that settles at how late a state is reached",
     "prediction": "The model's recent error in predicting the pair's successor",
-}
-MODE_TEXTS = {
-    "integrated": "One policy learns r_e + β·r_i",
-    "decoupled": "An explorer learns r_e + β·r_i and acts; an exploiter learns r_e",
-    "decoupled-intrinsic": "The same, but the explorer learns β·r_i alone",
 }
 PRESETS = {
     "thesis": "The decoupling thesis, read so that it gives its results",
@@ -30,18 +33,23 @@ MAX_FACTORS = 8
 
 
 def is_tabular(learner: str) -> bool:
-    return issubclass(LEARNERS[learner], TabularSettings)
+    return learner in LEARNERS and issubclass(LEARNERS[learner], TabularSettings)
 
 
 def factors(bonus: str) -> list[str]:
     return [name for term in bonus_terms(bonus) for name in term]
 
 
+def default_learner(task: Task, bonus: str | None, given: Collection[str]) -> str:
+    has_tabular_bonus = set(factors(bonus or "none")) <= TABULAR_BONUSES.keys()
+    return "sweep" if has_tabular_bonus and "encoder" not in given and table_fits(task) else "ppo"
+
+
 def check_names(
     learner: str | None, bonus: str | None, mode: str | None, preset: str | None
 ) -> None:
     for kind, name, known in (
-        ("learner", learner, LEARNERS),
+        ("learner", None if ":" in str(learner) else learner, LEARNERS),
         ("mode", mode, MODES),
         ("preset", preset, PRESETS),
     ):

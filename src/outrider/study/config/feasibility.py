@@ -1,46 +1,28 @@
 """Refusing, before anything runs, a configuration that could not."""
 
-from decimal import Decimal
-from typing import Any
-
 import psutil
-from gymnasium import spaces
 
+from outrider.agents.settings import DeepSettings, observation_kind, observation_layout
 from outrider.core.errors import UsageError
 from outrider.envs.backends import check_backend, has_rooms
 from outrider.envs.make import EnvSource
 from outrider.envs.task import Task
-from outrider.study.config import catalogue, defaults
+from outrider.run.settings import Settings
 
 
-def check_spaces(learner: str, task: Task) -> None:
-    if learner != "ppo" and not isinstance(task.action_space, spaces.Discrete):
-        raise UsageError(
-            f"{learner!r} needs Discrete actions, not {task.action_space}. Use the learner 'ppo'."
-        )
-    if not catalogue.is_tabular(learner):
+def check_task(learner: str, model: type[Settings], task: Task) -> None:
+    try:
+        model.check_task(task)
+    except UsageError as need:
+        raise UsageError(f"{learner!r} needs {need}. Use the learner 'ppo'.") from None
+    if issubclass(model, DeepSettings):
         from outrider.networks.actions import ActionLayout
-        from outrider.networks.layout import ObservationLayout
 
-        ObservationLayout(task.observation_space)
+        observation_layout(task)
         ActionLayout(task.action_space)
-    elif task.table_shape is None:
-        raise UsageError(
-            f"{learner!r} needs discrete observations, not {task.observation_space}. "
-            "Use the learner 'ppo'."
-        )
-    elif not defaults.table_fits(task):
-        n_states, n_actions = task.table_shape
-        gigabytes = Decimal(n_states * n_actions * defaults.BYTES_PER_PAIR) / 10**9
-        raise UsageError(
-            f"A table of {Decimal(n_states):,.10g} states × {n_actions:,} actions could take "
-            f"{gigabytes:.3g} GB, over half of this machine's memory. Use the learner 'ppo'."
-        )
 
 
-def check_deep(settings: Any, source: EnvSource, task: Task, steps: int) -> None:
-    from outrider.networks.layout import ObservationLayout
-
+def check_deep(settings: DeepSettings, source: EnvSource, task: Task, steps: int) -> None:
     check_backend(settings.backend, source, task.tally_shape != (0, 0))
     if settings.count_rooms and (settings.backend == "ale" or not has_rooms(source)):
         raise UsageError(
@@ -55,19 +37,16 @@ def check_deep(settings: Any, source: EnvSource, task: Task, steps: int) -> None
             f"frame_stack={settings.frame_stack} needs observations with that many frames along "
             f"their first axis, not {task.observation_space}."
         )
-    if settings.patience and defaults.sight(task) != "large images":
+    if settings.patience and observation_kind(task) != "large images":
         raise UsageError("patience compares large images, and these observations have none.")
     if steps < settings.num_envs:
         raise UsageError(f"{steps} steps are too few for num_envs={settings.num_envs}.")
-    if settings.mode == "decoupled-intrinsic" and settings.beta == 0:
+    if not settings.roles[0].weights:
         raise UsageError(
             "With beta=0 the explorer has no reward at all. Use the mode 'integrated'."
         )
-    layout = ObservationLayout(task.observation_space)
-    if settings.learner == "dqn":
-        name, rows = "replay_size", min(settings.replay_size, 2 * steps) / layout.frames
-    else:
-        name, rows = "rollout or num_envs", 3 * settings.rollout * settings.num_envs
+    layout = observation_layout(task)
+    rows, name = settings.observations_held(steps, layout.frames)
     if (needed := rows * layout.row_bytes) > psutil.virtual_memory().total:
         raise UsageError(
             f"Observations would take {needed / 1e9:,.1f} GB, over all memory. Lower {name}."

@@ -2,9 +2,9 @@
 
 from gymnasium import spaces
 
-from outrider.core.settings import Settings
+from outrider.agents.settings import OnPolicySettings, observation_kind
 from outrider.envs.task import Task
-from outrider.study.config.defaults import sight
+from outrider.run.settings import Settings
 
 
 def idle_settings(settings: Settings, task: Task) -> dict[str, str]:
@@ -20,7 +20,7 @@ def idle_settings(settings: Settings, task: Task) -> dict[str, str]:
             "explore_first exploiter_kl exploiter_sil explorer_lr explorer_real_updates",
         ),
         (
-            settings.learner == "ppo" and not settings.decoupled,
+            isinstance(settings, OnPolicySettings) and not settings.decoupled,
             "in the integrated mode",
             "exploit_share",
         ),
@@ -32,7 +32,7 @@ def idle_settings(settings: Settings, task: Task) -> dict[str, str]:
         (not values.get("recurrent"), "unless recurrent=true", "sequence_length"),
         (not isinstance(task.action_space, spaces.Box), "on discrete actions", "overshoot"),
         (
-            "last_kernel" in values and sight(task) != "large images",
+            "last_kernel" in values and observation_kind(task) != "large images",
             "without large images",
             "last_kernel image_encoder frame_stack patience",
         ),

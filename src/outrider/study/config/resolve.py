@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from outrider.agents.settings import DeepSettings, observation_layout
 from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
-from outrider.core.settings import LEARNERS, DeepSettings, Settings, settable
 from outrider.envs.backends import fastest_backend, has_rooms
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.task import Task, inspect_task
-from outrider.study.config import catalogue, defaults, feasibility, presets
+from outrider.run.settings import Settings
+from outrider.study.config import catalogue, feasibility, presets
 from outrider.study.config.fingerprint import env_fingerprint, fingerprint, plain_arguments
 
 # Each environment's task and fingerprint, which a study finds once.
@@ -49,7 +50,7 @@ class Config:
 
 def resolve(
     env: EnvLike,
-    learner: str | None = None,
+    learner: str | type | None = None,
     bonus: str | type | None = None,
     mode: str | None = None,
     preset: str | None = None,
@@ -62,10 +63,10 @@ def resolve(
     given, user_code = dict(given or {}), {}
     if bonus is not None and not isinstance(bonus, str):
         user_code["bonus"], bonus = bonus, _name_of(bonus)
-    if (encoder := given.get("encoder")) is not None:
-        named = isinstance(encoder, str)
-        user_code["encoder"] = import_object(encoder) if named else encoder
-        given["encoder"] = encoder if named else _name_of(encoder)
+    if learner is not None and (":" in str(learner) or not isinstance(learner, str)):
+        user_code["learner"], learner = _code_and_name(learner)
+    if given.get("encoder") is not None:
+        user_code["encoder"], given["encoder"] = _code_and_name(given["encoder"])
     catalogue.check_names(learner, bonus, mode, preset)
     named_axes = {axis for axis, name in zip(AXES, (learner, bonus, mode), strict=True) if name}
 
@@ -78,20 +79,23 @@ def resolve(
         tasks[key] = inspect_task(source), env_fingerprint(source)
     task, env_code = tasks[key]
 
-    learner = learner or outline.learner or defaults.learner(task, bonus, given)
-    bonus = "".join((bonus or outline.bonus or defaults.bonus(task, learner)).split())
-    mode = mode or outline.mode or defaults.mode(task, learner, bonus)
+    learner = learner or outline.learner or catalogue.default_learner(task, bonus, given)
+    model = catalogue.LEARNERS.get(learner) or _settings_of(user_code["learner"])
+    feasibility.check_task(learner, model, task)
+    usual = model.outline(task)
+    bonus = "".join((bonus or outline.bonus or usual.bonus).split())
+    mode = mode or outline.mode or ("integrated" if bonus == "none" else usual.mode)
     catalogue.check_combination(learner, bonus, mode)
-    feasibility.check_spaces(learner, task)
-    if steps is None:
-        steps = outline.steps or defaults.steps(task, learner)
+    steps = (outline.steps or usual.steps) if steps is None else steps
     check_range("steps", steps, 1, MAX_STEPS)
 
-    model = LEARNERS[learner]
-    given, bonus_options = _sort_settings(learner, bonus, given)
+    given, bonus_options = _sort_settings(learner, model, bonus, given)
     from_preset = presets.settings(preset, source, learner, bonus, task.limit)
-    suggested = defaults.settings(source, task, learner, bonus, mode) | from_preset
-    if encoder is not None:
+    suggested = model.defaults(task, bonus, mode) | {"clip_rewards": source.game is not None}
+    if task.only_one and issubclass(model, DeepSettings):
+        suggested |= _for_fixed_envs(model, suggested, 1)
+    suggested |= from_preset
+    if "encoder" in user_code:
         suggested["activation"] = "relu"  # tanh would saturate on features of unknown size
     values = {key: value for key, value in suggested.items() if key in model.model_fields} | given
     values |= {"env": source.name, "env_args": plain_arguments(source), "maze": source.maze}
@@ -100,7 +104,7 @@ def resolve(
         values["whole_episodes"] = False
     if bonus == "none":
         values["beta"] = 0.0
-    if not catalogue.is_tabular(learner):
+    if issubclass(model, DeepSettings):
         values.setdefault("backend", fastest_backend(source, given.get("count_rooms") is True))
         values.setdefault("count_rooms", has_rooms(source) and values["backend"] != "ale")
         values |= _bonus_and_code(
@@ -111,9 +115,7 @@ def resolve(
     stated = given.keys() | (from_preset.keys() & {"eval_every"})
     if getattr(settings, "warmup", 0) >= steps:
         stated -= {"warmup"}
-    fitted = {
-        k: v for k, v in defaults.schedules(dict(settings), int(steps)).items() if k not in stated
-    }
+    fitted = {k: v for k, v in settings.schedules(int(steps)).items() if k not in stated}
     config = Config(
         settings.model_copy(update=fitted),
         int(steps),
@@ -138,6 +140,25 @@ def _given_names(
     return names | {key for key in given if key != "precision" or given[key] != "auto"}
 
 
+def _for_fixed_envs(model: type[Settings], suggested: dict[str, Any], count: int) -> dict[str, int]:
+    """With `count` environments, each update still gets as many steps."""
+    usual = dict(model.model_construct(**suggested))
+    steps = usual.get("rollout", 1) * usual["num_envs"]
+    return {"num_envs": count, "rollout": max(1, steps // count)}
+
+
+def _settings_of(learner: Any) -> type[Settings]:
+    from outrider.agents.base import OffPolicyAgent, OnPolicyAgent
+
+    if not (isinstance(learner, type) and issubclass(learner, OffPolicyAgent | OnPolicyAgent)):
+        raise UsageError(f"{learner!r} is no subclass of OffPolicyAgent or OnPolicyAgent.")
+    return learner.Settings
+
+
+def _code_and_name(given: Any) -> tuple[Any, str]:
+    return (import_object(given), given) if isinstance(given, str) else (given, _name_of(given))
+
+
 def _name_of(code: Any) -> str:
     code = getattr(code, "func", code)
     if not callable(code):
@@ -153,42 +174,37 @@ def _bonus_and_code(
     suggested: Mapping[str, Any],
 ) -> dict[str, Any]:
     from outrider.bonuses.factory import resolve_options
-    from outrider.networks.layout import ObservationLayout
 
     own = [*user_code.values()]
     if "bonus" not in user_code:
         own += [import_object(name) for name in catalogue.factors(bonus) if ":" in name]
-    options = (
-        {}
-        if bonus == "none"
-        else resolve_options(
-            user_code.get("bonus", bonus),
-            ObservationLayout(task.observation_space),
-            given,
-            suggested,
-        )
-    )
+    options = {}
+    if bonus != "none":
+        layout = observation_layout(task)
+        options = resolve_options(user_code.get("bonus", bonus), layout, given, suggested)
     return {"bonus_options": options, "agent_code": fingerprint(*own) if own else None}
 
 
 def _sort_settings(
-    learner: str, bonus: str, given: Mapping[str, Any]
+    learner: str, model: type[Settings], bonus: str, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split the user's settings into the learner's and the bonus's."""
     own, options = {}, {}
     for key, value in given.items():
-        if key in settable(learner):
+        if key in model.settable():
             own[key] = value
         elif key.startswith("bonus_") and bonus != "none" and not catalogue.is_tabular(learner):
             options[key.removeprefix("bonus_")] = value
         elif key.startswith("bonus_"):
             raise UsageError(f"The setting {key!r} does not apply: this bonus has no options.")
-        elif owners := [other for other in LEARNERS if key in settable(other)]:
+        elif owners := [
+            name for name, other in catalogue.LEARNERS.items() if key in other.settable()
+        ]:
             raise UsageError(f"The setting {key!r} is for {' and '.join(owners)}, not {learner}.")
         elif key == "max_episode_steps":
             raise UsageError(
                 f"{key!r} is an argument of the environment: see --env-arg (env_args)."
             )
         else:
-            raise unknown("setting", key, settable(learner))
+            raise unknown("setting", key, model.settable())
     return own, options

@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 from outrider.core.checks import check_range
 from outrider.core.errors import RunError, UsageError, import_extra
 from outrider.core.files import PARTIAL, atomic
-from outrider.core.job import CHECKPOINT, STEPS_DONE, STOP, Job, Stopped
 from outrider.core.relay import Warned, divert_warnings
 from outrider.core.results import Results
+from outrider.run.job import CHECKPOINT, STEPS_DONE, STOP, Job, Stopped
 from outrider.study.pools.execution import SIGNAL_SLOTS, Finished, Pool, execute
 
 ATTEMPTS = 4

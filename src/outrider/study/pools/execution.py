@@ -12,11 +12,11 @@ from importlib.metadata import version
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.agents.settings import observation_kind
 from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
-from outrider.core.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.core.results import Results
-from outrider.study.config import defaults
+from outrider.run.job import STEPS_DONE, STOP, Job, Stopped
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.config.resolve import Config
 
@@ -31,7 +31,7 @@ def execute(job: Job, signals: NDArray) -> Results:
     if signals[STOP]:
         raise Stopped
     tabular = is_tabular(job.settings.learner)
-    engine = importlib.import_module(f"outrider.{'tabular' if tabular else 'learners'}.engine")
+    engine = importlib.import_module(f"outrider.{'tabular' if tabular else 'loop'}.engine")
     try:
         results = engine.train(job, signals)
     except Stopped, RunError, UsageError:
@@ -89,7 +89,7 @@ class Pool(ABC):
         """
         if is_tabular(config.settings.learner):
             return 1, "cpu"
-        large = defaults.sight(config.task) == "large images"
+        large = observation_kind(config.task) == "large images"
         device = self.device
         if device == "auto":
             device = "cuda" if large and self.cores_per_gpu() else "cpu"

@@ -18,10 +18,10 @@ from loky.backend.reduction import dumps
 from outrider.core.checks import check_range
 from outrider.core.files import atomic
 from outrider.core.garbage import collect_seldom
-from outrider.core.job import Job
 from outrider.core.relay import Warned, divert_warnings
 from outrider.core.results import Results
 from outrider.core.workers import become_worker
+from outrider.run.job import Job
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.pools.execution import SIGNAL_SLOTS, Finished, Pool, execute
 

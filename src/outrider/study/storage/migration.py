@@ -13,7 +13,8 @@ import numpy as np
 import psutil
 from gymnasium import Space, spaces, wrappers
 
-from outrider.core.settings import bonus_terms, settable
+from outrider.agents.settings import observation_layout
+from outrider.core.formulas import bonus_terms
 from outrider.envs.backends import has_rooms
 from outrider.envs.finite.discrete import finite_core
 from outrider.envs.layers import layers
@@ -66,7 +67,7 @@ def infer_asked(run: StoredRun, config: Config) -> list[Asked]:
     stored, source, preset = run.settings, config.source, config.asked.preset
     release, limit, seen = _release(run), _limit(source), _observation_kind(run.spaces[0])
     from_preset = presets.settings(preset, source, stored.learner, stored.bonus, limit)
-    defaults = {name: type(stored).model_fields[name].default for name in settable(stored.learner)}
+    defaults = {name: type(stored).model_fields[name].default for name in stored.settable()}
     defaults |= {"horizon": limit or 1000}
     if stored.learner in TABULAR:
         defaults |= _tabular(run, config.task, limit)
@@ -76,7 +77,7 @@ def infer_asked(run: StoredRun, config: Config) -> list[Asked]:
     # A schedule was fitted to the budget unless the user or the preset stated it.
     defaults |= dict.fromkeys(SCHEDULES)
     defaults["eval_every"] = from_preset.get("eval_every")
-    recorded = stored.model_fields_set.intersection(settable(stored.learner)) - run.fitted
+    recorded = stored.model_fields_set.intersection(stored.settable()) - run.fitted
     given = {name for name in recorded if getattr(stored, name) != defaults[name]}
     outline = presets.outline(preset, source)
     for axis, default in _axes(run, config.task, release, seen).items():
@@ -200,16 +201,15 @@ def _backends(run: StoredRun, source: EnvSource, release: int) -> set[str]:
 
 
 def _dqn(run: StoredRun, task: Task, seen: str) -> dict[str, Any]:
-    from outrider.networks.layout import ObservationLayout
-
     values: dict[str, Any] = {"num_envs": 4, "max_grad_norm": 10.0, "epsilon_final": 0.05}
     values |= {"beta": 0.1, "n_step": 1} if run.settings.decoupled else {"beta": 0.01, "n_step": 3}
     if seen != "large images":
         return values | {"batch_size": 64, "target_every": 250}
-    layout = ObservationLayout(task.observation_space)
+    layout = observation_layout(task)
     fitting = min(10**6, 10**6 * 84 * 84 * layout.frames / layout.row_bytes)
     sizes = (digit * 10**power for digit in (1, 2, 5) for power in range(7))
     values["replay_size"] = max(size for size in sizes if size <= fitting)
+    values["batch_size"] = 32
     return values | {"target_every": 8000, "lr": 1e-4, "hidden": (512,), "epsilon_final": 0.01}
 
 

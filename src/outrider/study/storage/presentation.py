@@ -3,8 +3,7 @@
 from pydantic import BaseModel
 
 from outrider.core.checks import Checked
-
-FORMAT = 1
+from outrider.run.job import FORMAT
 
 # The scores and the curves that a study can name, and what a report calls them.
 MEASURES = {

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from outrider.agents.settings import DeepSettings
 from outrider.core.errors import UsageError
-from outrider.core.settings import DeepSettings
 from outrider.study.config import feasibility
 from outrider.study.config.resolve import AXES, Asked, Config
 from outrider.study.storage import migration
@@ -29,8 +29,8 @@ def resume(
     if not matches:
         return resolve(**axes)
     _, run, config = min(matches, key=lambda match: match[0])
-    if isinstance(run.settings, DeepSettings):
-        feasibility.check_deep(run.settings, config.source, config.task, config.steps)
+    if isinstance(stored := run.settings_for(config), DeepSettings):
+        feasibility.check_deep(stored, config.source, config.task, config.steps)
     today = config.settings
     if None in axes.values():
         # The command's settings may not exist for today's default learner or bonus.

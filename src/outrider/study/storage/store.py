@@ -17,12 +17,13 @@ from filelock import FileLock, Timeout
 
 from outrider.core.errors import UsageError
 from outrider.core.files import PARTIAL, write_text
-from outrider.core.job import CHECKPOINT
-from outrider.core.settings import MODES, Settings
+from outrider.run.job import CHECKPOINT, FORMAT
+from outrider.run.modes import MODES
+from outrider.run.settings import Settings
 from outrider.study.config.resolve import Config
 from outrider.study.storage import stored_spaces
-from outrider.study.storage.presentation import FORMAT, Listing, Manifest, Section
-from outrider.study.storage.stored_run import RECORD, SCHEDULES, StoredRun
+from outrider.study.storage.presentation import Listing, Manifest, Section
+from outrider.study.storage.stored_run import RECORD, SCHEDULES, StoredRun, flat_settings
 
 MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
 OUTDATED = "Earlier versions of your code"
@@ -104,7 +105,7 @@ class Store:
         wanted = config.settings
         for run in sorted(self.alike(wanted), key=lambda run: run.settings != wanted):
             kept = {name: getattr(run.settings, name) for name in config.fitted & run.fitted}
-            same = wanted.model_copy(update=kept).model_dump() == run.settings.model_dump()
+            same = flat_settings(wanted.model_copy(update=kept)) == run.flat
             if same and run.suits_budget(config):
                 return run
         return None
@@ -185,7 +186,7 @@ def runs_in_default_folders(parent: Path, env: str) -> Iterator[StoredRun]:
     learner, bonus and mode, whose defaults may have changed since.
     """
     for folder in sorted(parent.glob(f"{_safe(env)}*/")):
-        if not folder.name.endswith(MODES):
+        if not folder.name.endswith(tuple(MODES)):
             continue
         try:
             store = Store.if_present(folder)

@@ -13,12 +13,14 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 
+from outrider.agents.settings import DeepSettings
 from outrider.core.errors import UsageError
 from outrider.core.files import atomic, write_text
-from outrider.core.job import CHECKPOINT
 from outrider.core.results import Results
-from outrider.core.settings import LEARNERS, Settings
 from outrider.envs.finite.mdp import Picture
+from outrider.run.job import CHECKPOINT
+from outrider.run.settings import Settings
+from outrider.study.config.catalogue import LEARNERS
 from outrider.study.config.resolve import Asked, Config
 from outrider.study.storage import shards, stored_spaces
 
@@ -42,6 +44,10 @@ def flat_settings(settings: Settings) -> dict[str, Any]:
     return {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in flat.items()}
 
 
+class OwnLearnerSettings(DeepSettings, extra="allow"):
+    """Stands in for those of a user's learner, since opening a run never imports its class."""
+
+
 @dataclass(frozen=True)
 class StoredRun:
     """One configuration's folder."""
@@ -59,7 +65,9 @@ class StoredRun:
     def from_record(cls, folder: Path, record: dict[str, Any]) -> StoredRun:
         if record.get("run", folder.name) != folder.name:
             raise shards.misplaced(folder / RECORD, record["run"])
-        settings = LEARNERS[record["settings"]["learner"]].model_validate(record["settings"])
+        learner = record["settings"]["learner"]
+        model = OwnLearnerSettings if ":" in learner else LEARNERS[learner]
+        settings = model.model_validate(record["settings"])
         asked = tuple(Asked(a["preset"], frozenset(a["given"])) for a in record.get("asked", ()))
         steps = int(record["steps"]) if record.get("steps") else None
         return cls(folder, settings, frozenset(record["fitted"]), record["spaces"], asked, steps)
@@ -78,6 +86,10 @@ class StoredRun:
     @cached_property
     def flat(self) -> dict[str, Any]:
         return flat_settings(self.settings)
+
+    def settings_for(self, config: Config) -> Settings:
+        """The stored values, in the class that the configuration's learner declares."""
+        return type(config.settings).model_validate(self.settings.model_dump())
 
     def suits_budget(self, config: Config) -> bool:
         """Schedules that were fitted to a far smaller budget would spoil a run of this one."""

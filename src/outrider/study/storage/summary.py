@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from outrider.core.files import atomic
-from outrider.core.settings import Settings
+from outrider.run.settings import Settings
 from outrider.study.storage.stored_run import StoredRun, flat_settings
 
 NAMES = ("env", "learner", "bonus", "mode")

@@ -1,0 +1,1 @@
+"""The deep learners. Each has a folder with its settings and its agent."""

@@ -1,0 +1,1 @@
+"""Returns, distributions and losses, as pure functions of arrays."""

@@ -1,1 +1,0 @@
-"""Deep learners, and what feeds, evaluates and checkpoints them."""

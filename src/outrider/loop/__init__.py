@@ -1,0 +1,1 @@
+"""The training loop of every deep learner, and the listeners that watch it."""

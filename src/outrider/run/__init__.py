@@ -1,0 +1,1 @@
+"""What every run has, tabular or deep: settings, a mode, a job and evaluations."""

@@ -1,0 +1,72 @@
+"""Every mode for learners with a replay. The agents learn from the same samples.
+
+Replay holds extrinsic rewards only, and the bonus is computed afresh for each sample.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from outrider.agents.base import OffPolicyAgent
+from outrider.agents.network import NetworkSpec
+from outrider.agents.settings import CYCLE
+from outrider.bonuses.driver import BonusDriver
+from outrider.core.transitions import Rollout
+from outrider.equations.returns import n_step_returns
+from outrider.strategies.base import Strategy
+from outrider.strategies.replay import Replay
+
+
+class OffPolicy(Strategy[OffPolicyAgent]):
+    def __init__(
+        self, learner: type[OffPolicyAgent], spec: NetworkSpec, bonus: BonusDriver | None, seed: int
+    ):
+        super().__init__(learner, spec, bonus, seed)
+        settings = spec.settings
+        self.replay = Replay(
+            spec.observations,
+            spec.actions,
+            settings.replay_size,
+            settings.num_envs,
+            settings.rollout,
+        )
+
+    def learn(self, rollout: Rollout, steps: int) -> NDArray | None:
+        settings, rollout = self.settings, self.as_learners_see_it(rollout)
+        transitions, bonuses = self.add_to_bonus(rollout)
+        self.replay.add(rollout, transitions.memo)
+        for agent in self.agents:
+            agent.steps = steps
+            agent.network.inputs.update(transitions.obs)
+
+        since = max(steps - rollout.outcomes.size, settings.warmup)
+        gradient_steps = steps // settings.train_every - since // settings.train_every
+        at_once = max(1, CYCLE // settings.train_every)
+        for taken in range(0, gradient_steps, at_once):
+            self._learn_from_replay(settings.batch_size * min(at_once, gradient_steps - taken))
+        return bonuses
+
+    def _learn_from_replay(self, count: int) -> None:
+        n, gamma = self.settings.n_step, self.settings.gamma
+        chains, within = self.replay.sample(count, n, self.rng, self.device)
+        bonuses = np.zeros(within.shape)
+        if self.bonus:
+            with self.stopwatch.timing("bonus"):
+                chains = self.bonus.with_features(chains)
+                bonuses = self.bonus.score(chains).cpu().numpy().reshape(within.shape)
+                self.bonus.learn(chains.select(slice(0, None, n)))
+
+        first, last = chains.select(slice(0, None, n)), chains.select(slice(n - 1, None, n))
+        samples = first._replace(next_obs=last.next_obs, terminated=last.terminated)
+        with self.stopwatch.timing("update"):
+            for agent in self.agents:
+                extrinsic, intrinsic, _ = agent.role
+                rewards = extrinsic * chains.reward.reshape(within.shape) + intrinsic * bonuses
+                # Scaling changes no greedy action, and keeps the values learnable at a large β.
+                rewards /= max(extrinsic, intrinsic)
+                returns, discounts = n_step_returns(rewards, within, last.terminated, gamma)
+                self.record(agent, agent.learn(samples, *map(self._tensor, (returns, discounts))))
+
+    def _tensor(self, values: NDArray) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32)).to(self.device)
