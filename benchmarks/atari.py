@@ -14,7 +14,7 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import outrider
-from outrider.envs.backends import fastest_backend, make_envs
+from outrider.envs.backends import make_envs
 from outrider.envs.make import EnvSource
 from outrider.study.pools.local import available_cores
 
@@ -39,7 +39,7 @@ def training_rate(num_envs, rollouts, **settings):
 
 def emulator_rate(num_envs, steps=300):
     source = EnvSource(GAME)
-    envs = make_envs(fastest_backend(source), source, num_envs, available_cores())
+    envs = make_envs("ale", source, num_envs, available_cores())
     envs.reset(0)
     rng, start = np.random.default_rng(0), time.perf_counter()
     for _ in range(steps):

@@ -8,6 +8,7 @@ import outrider
 from outrider.envs.backends import fastest_backend, make_envs
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import compiled
+from outrider.envs.task import inspect_task
 
 pytest.importorskip("minigrid")
 
@@ -62,7 +63,7 @@ def test_lava_ends_the_episode_in_a_view_of_any_size():
     ],
 )
 def test_tasks_with_other_rules_are_left_to_minigrid(source):
-    assert fastest_backend(source) == "gymnasium"
+    assert fastest_backend(source, inspect_task(source)) == "gymnasium"
 
 
 def test_envpool_s_broken_multiroom_is_refused(tmp_path):

@@ -53,8 +53,8 @@ class DeepSettings(Settings):
     """Your own encoder, as module:name. Called with the observation space, it returns a module."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of image networks and dynamics models: float32, bfloat16, or auto by the hardware."""
-    backend: Literal["gymnasium", "processes", "grid", "ale", "envpool"] = "gymnasium"
-    """What steps the environments: gymnasium, processes (one each), grid, ale or envpool."""
+    backend: Literal["gymnasium", "processes", "grid", "ale", "envpool", "vector"] = "gymnasium"
+    """What steps the environments: gymnasium, processes, vector, grid, ale or envpool."""
     count_rooms: bool = False
     """Whether rooms are counted in Montezuma's Revenge and Pitfall; the ale back end cannot."""
     patience: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 0

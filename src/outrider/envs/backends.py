@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from outrider.core.errors import UsageError
 from outrider.envs.atari import pools as atari
-from outrider.envs.gymnasium_envs import InLineEnvs
+from outrider.envs.gymnasium_envs import GivenEnvs, InLineEnvs
 from outrider.envs.make import EnvSource
 from outrider.envs.minigrid import compiled
 from outrider.envs.minigrid import pools as minigrid
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers
 from outrider.envs.processes import ProcessEnvs
 from outrider.envs.separate import SeparateEnvs
+from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv, VectorSpec
 
 MAX_EVALUATION_ENVS = 32
@@ -30,10 +31,13 @@ class Backend(NamedTuple):
     """Whether steps are so dear that evaluation should leave finished environments standing."""
     dear_copies: bool = False
     """Whether environments are so dear that evaluation should have no more than training has."""
+    takes_vectors: bool = False
+    """Whether it runs the user's vector environments, in which case it runs nothing else."""
 
 
 # The default is the first that can run the task, so those after "gymnasium" must be asked for.
 BACKENDS = {
+    "vector": Backend(GivenEnvs, takes_vectors=True),
     "grid": Backend(compiled.GridEnvs, compiled.can_run),
     "ale": Backend(
         atari.ale_envs, atari.ale_can_run, in_background=True, has_rooms=False, evaluates_apart=True
@@ -52,20 +56,32 @@ def has_rooms(source: EnvSource) -> bool:
     return source.game is not None and source.game.has_rooms
 
 
-def fastest_backend(source: EnvSource, must_count_rooms: bool = False) -> str:
+def _suits(backend: Backend, source: EnvSource, task: Task) -> bool:
+    can_count = backend.counts or task.tally_shape == (0, 0)
+    return backend.takes_vectors == task.is_vector and can_count and backend.can_run(source)
+
+
+def fastest_backend(source: EnvSource, task: Task, must_count_rooms: bool = False) -> str:
     return next(
         name
         for name, backend in BACKENDS.items()
-        if backend.can_run(source) and (backend.has_rooms or not must_count_rooms)
+        if _suits(backend, source, task) and (backend.has_rooms or not must_count_rooms)
     )
 
 
-def check_backend(backend: str, source: EnvSource, counted: bool) -> None:
-    if not BACKENDS[backend].can_run(source) or (counted and not BACKENDS[backend].counts):
+def check_backend(backend: str, source: EnvSource, task: Task, num_envs: int) -> None:
+    if not _suits(BACKENDS[backend], source, task):
         raise UsageError(
             f"The back end {backend!r} cannot run {source.name} with these arguments. "
-            "Use backend=gymnasium."
+            f"Use backend={'vector' if task.is_vector else 'gymnasium'}."
         )
+    if task.num_envs in (None, num_envs) or backend == "processes":
+        return
+    if task.is_vector:
+        raise UsageError(f"{source.name} has {task.num_envs} members, so num_envs must be that.")
+    raise UsageError(
+        f"{source.name} needs num_envs=1 or backend=processes, because {task.only_one}."
+    )
 
 
 def steps_in_background(backend: str) -> bool:

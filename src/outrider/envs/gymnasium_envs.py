@@ -1,9 +1,10 @@
-"""The back end for any Gymnasium environment, stepped in this process."""
+"""The back ends for any Gymnasium environment or vector environment, stepped in this process."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from outrider.core.success import UNTOLD
 from outrider.envs.finite.discrete import MoveRecorder, finite_core
 from outrider.envs.finite.env import FiniteEnv
 from outrider.envs.layers import is_unaltered, layers
+from outrider.envs.members import Member
 from outrider.envs.normalisers import read_statistics, write_statistics
 from outrider.envs.player import Player
 from outrider.envs.vector import Move, Observations, Step, VectorEnv, VectorSpec, batch_observations
@@ -22,20 +24,24 @@ class InLineEnvs(VectorEnv):
     """Stepped in turn. `SyncVectorEnv` does the same, but takes longer than a small environment."""
 
     def __init__(self, spec: VectorSpec):
-        source, num_envs, _, counted, normalisers = spec
-        self.num_envs, self.normalisers = num_envs, normalisers
         with ExitStack() as opened:  # so that a failure closes those that were made
-            made = [opened.enter_context(source.make(checked=i == 0)) for i in range(num_envs)]
-            self.members = made
+            self.members = self._make(spec, opened)
             own = [(env.observation_space, env.action_space) for env in self.members]
             if any(pair != own[0] for pair in own):
-                raise RunError(f"{source.name} has different spaces each time that it is made.")
+                raise RunError(
+                    f"{spec.source.name} has different spaces each time that it is made."
+                )
             self._opened = opened.pop_all()
+        self.num_envs, self.normalisers = len(self.members), spec.normalisers
         self.space = self.members[0].observation_space
         self.finite = [core for core in map(finite_core, self.members) if core]
-        if counted and not self.finite:
+        if spec.counted and not self.finite:
             self.members = [MoveRecorder(env) for env in self.members]
-        self.players = [Player(env, normalisers) for env in self.members]
+        self.players = [Player(env, spec.normalisers) for env in self.members]
+
+    def _make(self, spec: VectorSpec, opened: ExitStack) -> list[gymnasium.Env]:
+        make = spec.source.make
+        return [opened.enter_context(make(checked=index == 0)) for index in range(spec.num_envs)]
 
     def reset(self, seed: int) -> Observations:
         first = [player.reset(seed + index) for index, player in enumerate(self.players)]
@@ -101,3 +107,19 @@ class InLineEnvs(VectorEnv):
             for layer in layers(env):
                 if isinstance(layer, TimeLimit):
                     layer._elapsed_steps = core.episode_steps
+
+
+class GivenEnvs(InLineEnvs):
+    """The user's own vector environment, whose size outranks the one that is asked for."""
+
+    def _make(self, spec: VectorSpec, opened: ExitStack) -> list[gymnasium.Env]:
+        self.vector = opened.enter_context(spec.source.make()).get_wrapper_attr("members")
+        return [Member(self.vector, index) for index in range(self.vector.count)]
+
+    def reset(self, seed: int) -> Observations:
+        self.vector.reset(seed)
+        return super().reset(seed)
+
+    def recv(self) -> Step:
+        self.vector.step(self.actions)
+        return super().recv()

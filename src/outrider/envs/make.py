@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id
+from gymnasium.vector import VectorEnv
 
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError, import_extra, import_object, unknown
@@ -19,10 +20,11 @@ from outrider.core.failures import describe_error
 from outrider.envs import minigrid
 from outrider.envs.atari import game as atari
 from outrider.envs.finite.maze_file import read_maze
+from outrider.envs.members import InTurn, Members
 from outrider.envs.minigrid.views import declare_symbols
 
-EnvFactory = Callable[..., gymnasium.Env]
-EnvLike = str | os.PathLike | EnvFactory
+EnvFactory = Callable[..., gymnasium.Env | VectorEnv]
+EnvLike = str | os.PathLike | EnvFactory | VectorEnv
 
 SCRIPT = "__main__:"
 
@@ -39,17 +41,22 @@ class EnvSource:
     """The id's entry in this process's registry, which a worker process may lack."""
     scripted: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The classes that it names in the user's script, since a worker has another `__main__`."""
+    lent: bool = False
+    """Whether the factory returns an object of the user's, which is theirs to close."""
 
     @classmethod
     def of(cls, env: EnvLike, args: Mapping[str, Any] | None = None) -> EnvSource:
         args = dict(args or {})
+        if isinstance(env, VectorEnv):
+            return cls(type(env.unwrapped).__name__, args, factory=lambda: env, lent=True)
         if callable(env):
             function = getattr(env, "func", env)
             return cls(getattr(function, "__name__", type(function).__name__), args, factory=env)
         if not isinstance(env, str | os.PathLike):
             raise UsageError(
-                "env must be a Gymnasium id, a maze file or a function that returns an "
-                f"environment, not {type(env).__name__}. Each seed needs environments of its own."
+                "env must be a Gymnasium id, a maze file, a vector environment or a function that "
+                f"returns an environment, not {type(env).__name__}. Each seed needs environments "
+                "of its own."
             )
         path = Path(env)
         if path.suffix == ".py":
@@ -95,11 +102,15 @@ class EnvSource:
             raise
         except Exception as error:
             raise UsageError(f"Cannot make {self.name}: {describe_error(error)}") from error
+        if isinstance(env, VectorEnv):
+            env = InTurn(Members(env, owned=not self.lent), 0)
         if not isinstance(env, gymnasium.Env):
             raise UsageError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env.")
         return declare_symbols(env)
 
-    def _make(self, args: dict[str, Any], checked: bool) -> gymnasium.Env:
+    def _make(self, args: dict[str, Any], checked: bool) -> gymnasium.Env | VectorEnv:
+        if self.lent and args:
+            raise UsageError(f"{self.name} has been made already, so it takes no arguments.")
         if self.factory:
             return self.factory(**args)
         if self.maze:

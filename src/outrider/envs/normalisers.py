@@ -12,14 +12,18 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from outrider.core.seeding import global_generators
-from outrider.envs.layers import layers
+from outrider.envs.layers import Layer, layers
 
 # Begins the name of each statistic, which is stored beside the policy's weights.
 PREFIX = "wrapper:"
 PROBE_STEPS = 4
+OF_OBSERVATIONS = wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation
+OF_REWARDS = wrappers.NormalizeReward, wrappers.vector.NormalizeReward
+NOT_STATISTICS = gymnasium.Env, VectorEnv, Layer, gymnasium.Space
 
 
 class Normalisers(NamedTuple):
@@ -33,69 +37,64 @@ class Normalisers(NamedTuple):
 NO_NORMALISERS = Normalisers()
 
 
-class _Recorder(gymnasium.Wrapper):
+class _Tap(Layer):
+    def __getattr__(self, name: str) -> Any:
+        # A wrapper may reach for `self.env.anything`. A copy that is being made has no `env` yet.
+        return getattr(object.__getattribute__(self, "env"), name)
+
+
+class _Recorder(_Tap):
     """Keeps the observations and rewards that pass through it."""
 
-    def __init__(self, env: gymnasium.Env, added_reward: float = 0.0):
-        super().__init__(env)
-        self.added_reward = added_reward
-        self.seen: list[tuple[Any, Any]] = []
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.env, name)  # a wrapper may reach for `self.env.anything`
+    def __init__(self, env: Any, added_reward: float = 0.0):
+        self.env, self.added_reward, self.seen = env, added_reward, list[Any]()
 
     def step(self, action: Any) -> Any:
-        result: Any = self.env.step(action)
-        obs, reward, *rest = result
+        obs, reward, *rest = self.env.step(action)
         self.seen.append(copy.deepcopy((obs, reward + self.added_reward)))
         return obs, reward + self.added_reward, *rest
 
 
-class RewardTap(gymnasium.Wrapper):
-    """Adds up the rewards beneath a wrapper, until they are taken."""
+class RewardTap(_Tap):
+    """Adds up each environment's rewards beneath a wrapper, until they are taken."""
 
-    total = 0.0
+    def __init__(self, env: Any):
+        self.env, self.totals = env, np.zeros(getattr(env, "num_envs", 1))
 
     @classmethod
     def beneath(cls, env: gymnasium.Env, name: str) -> RewardTap:
-        wrapper: Any = [layer for layer in layers(env) if type(layer).__name__ == name][-1]
-        wrapper.env = cls(wrapper.env)
+        wrapper = [layer for layer in layers(env) if type(layer).__name__ == name][-1]
+        if not isinstance(wrapper.env, cls):  # the members of a vector environment share one
+            wrapper.env = cls(wrapper.env)
         return wrapper.env
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.env, name)
-
     def reset(self, **arguments: Any) -> Any:
-        self.total = 0.0
+        self.totals[:] = 0
         return self.env.reset(**arguments)
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.total += np.asarray(result[1]).item()
+        self.totals += np.ravel(result[1])
         return result
 
-    def take(self) -> float:
-        total, self.total = self.total, 0.0
+    def take(self, index: int) -> float:
+        total, self.totals[index] = self.totals.item(index), 0
         return total
 
 
 def find_normalisers(env: gymnasium.Env) -> Normalisers:
     """Gymnasium's are known by their class, and any other by what it does. This uses `env` up."""
-    around: list[Any] = layers(env)[-2::-1]
-    observing = [w for w in around if isinstance(w, wrappers.NormalizeObservation)]
-    rewarding = [w for w in around if isinstance(w, wrappers.NormalizeReward)]
-    if unknown := [w for w in around if not type(w).__module__.startswith("gymnasium.")]:
-        drifts = {id(wrapper): _drifts(wrapper) for wrapper in unknown}
-        observing += [wrapper for wrapper in unknown if drifts[id(wrapper)][0]]
-        rewarding += [wrapper for wrapper in unknown if drifts[id(wrapper)][1]]
-    innermost = min(rewarding, key=around.index, default=None)
-    return Normalisers(
-        tuple(type(wrapper).__name__ for wrapper in observing),
-        type(innermost).__name__ if innermost else None,
-    )
+    observing, rewarding = [], []
+    for wrapper in reversed(layers(env)[:-1]):
+        drifts = [isinstance(wrapper, OF_OBSERVATIONS), isinstance(wrapper, OF_REWARDS)]
+        if not type(wrapper).__module__.startswith(("gymnasium.", "outrider.")):
+            drifts = np.logical_or(drifts, _drifts(wrapper)).tolist()
+        observing += [type(wrapper).__name__] * drifts[0]
+        rewarding += [type(wrapper).__name__] * drifts[1]
+    return Normalisers(tuple(observing), next(iter(rewarding), None))
 
 
-def _drifts(wrapper: gymnasium.Wrapper) -> list[bool]:
+def _drifts(wrapper: Any) -> list[bool]:
     """Whether it changes the same observations, and the same rewards, in another way the second
     time that an episode is played.
     """
@@ -108,7 +107,7 @@ def _drifts(wrapper: gymnasium.Wrapper) -> list[bool]:
         with global_generators(0):
             outer.reset(seed=0)
             for action in copy.deepcopy(actions):
-                if any(outer.step(action)[2:4]):
+                if np.any(outer.step(action)[2:4]):
                     break
         plays.append((inner.seen, outer.seen))
         inner.seen, outer.seen = [], []
@@ -128,7 +127,7 @@ def _holders(env: gymnasium.Env, names: tuple[str, ...]) -> Iterator[tuple[str, 
         yield path, values
         for key, value in values.items():
             inner = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-            is_own = not (callable(value) or isinstance(value, gymnasium.Env | gymnasium.Space))
+            is_own = not (callable(value) or isinstance(value, NOT_STATISTICS))
             if depth and inner and is_own and key not in ("_saved_kwargs", "_cached_spec"):
                 yield from within(f"{path}.{key}", inner, depth - 1)
 
@@ -157,5 +156,5 @@ def write_statistics(env: gymnasium.Env, statistics: Mapping[str, NDArray], froz
             if (saved := statistics.get(f"{path}.{key}")) is not None:
                 values[key] = saved.copy()[()]
     for layer in layers(env):
-        if frozen and statistics and isinstance(layer, wrappers.NormalizeObservation):
+        if frozen and statistics and isinstance(layer, OF_OBSERVATIONS):
             layer.update_running_mean = False

@@ -8,6 +8,7 @@ import numpy as np
 
 from outrider.core import success
 from outrider.core.errors import RunError
+from outrider.envs.members import Member
 from outrider.envs.normalisers import Normalisers, RewardTap
 
 # (observation, the task's reward, that reward as its wrappers rescale it, terminated, truncated)
@@ -52,7 +53,7 @@ class Player:
             ) from None
         if terminated and self.ends_at_its_goal and self.flag == success.UNTOLD:
             self.flag = 1
-        return obs, self.tap.take() if self.tap else reward, reward, terminated, truncated
-
-    def close(self) -> None:
-        self.env.close()
+        if self.tap is None:
+            return obs, reward, reward, terminated, truncated
+        index = self.env.unwrapped.index if isinstance(self.env.unwrapped, Member) else 0
+        return obs, self.tap.take(index), reward, terminated, truncated

@@ -1,5 +1,6 @@
 """What can be known about an environment before training in it."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -21,7 +22,8 @@ from outrider.envs.finite.toy_text import toy_text_mdp
 from outrider.envs.layers import is_unaltered, layers
 from outrider.envs.limits import time_limit
 from outrider.envs.make import EnvSource
-from outrider.envs.minigrid import is_minigrid, readable
+from outrider.envs.members import Member, sample_of
+from outrider.envs.minigrid import is_minigrid
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
 
 # A larger table's coverage is not measured.
@@ -41,8 +43,12 @@ class Task:
     observe: Callable[[int], Any] | None = None
     """What the agent sees in each of those states, unless a wrapper may alter it."""
     normalisers: Normalisers = NO_NORMALISERS
+    num_envs: int | None = None
+    """How many environments a run must step side by side, if the task decides that."""
+    is_vector: bool = False
+    """Whether the user gave a Gymnasium vector environment."""
     only_one: str | None = None
-    """Why there can be only one copy of the environment at a time, if that is so."""
+    """Why no second copy can be made, if that is so. Evaluation then borrows the first."""
     frame_stack: int = 1
     """How many frames Gymnasium's wrapper stacks along the observation's first axis."""
 
@@ -97,27 +103,48 @@ def inspect_task(source: EnvSource) -> Task:
                 raise UsageError(
                     f"{source.name} draws a new map each time it is made. Give it a desc."
                 )
-        if is_minigrid(env):
-            env.reset(seed=0)  # some layouts set their limit only now
-        limit = time_limit(env)
+        sample, is_vector = sample_of(env), isinstance(env.unwrapped, Member)
+        if is_minigrid(sample):
+            sample.reset(seed=0)  # some layouts set their limit only now
+        limit, only_one = time_limit(sample), None if observe else _why_only_one(source, env)
+        if is_vector:
+            _check_vector(source, env, only_one)
         countable = countable and replace(countable, horizon=limit)
         return Task(
-            readable(env.observation_space),
+            env.observation_space,
             env.action_space,
             limit,
-            countable if observe else None,
-            countable,
-            observe,
-            find_normalisers(env),
-            None if observe else _why_only_one(source, env),
-            _frame_stack(env),
+            mdp=countable if observe else None,
+            countable=countable,
+            observe=observe,
+            normalisers=find_normalisers(env),
+            num_envs=layers(env)[-1].num_envs if is_vector else 1 if only_one else None,
+            is_vector=is_vector,
+            only_one=only_one,
+            frame_stack=_frame_stack(sample, env.observation_space),
         )
 
 
-def _frame_stack(env: gymnasium.Env) -> int:
+def _check_vector(source: EnvSource, env: gymnasium.Env, only_one: str | None) -> None:
+    if sample_of(env) is not env and find_normalisers(sample_of(env)) != NO_NORMALISERS:
+        raise UsageError(
+            f"Each member of {source.name} has a wrapper that normalises it, which hides the true "
+            "returns and statistics. Use the one in gymnasium.wrappers.vector, or give a function "
+            "that makes a single environment."
+        )
+    if only_one:
+        warnings.warn(
+            f"Evaluation borrows {source.name}, because {only_one}. So it cuts the training "
+            "episodes that are under way, and wrappers see its steps. To avoid that, give a "
+            "function that makes a new vector environment.",
+            stacklevel=1,
+        )
+
+
+def _frame_stack(env: gymnasium.Env, seen: gymnasium.Space) -> int:
     for layer in layers(env):
         # Any other wrapper that changes the space may have rearranged the frames.
-        if layer.observation_space != env.observation_space:
+        if getattr(layer, "observation_space", None) != seen:
             break
         if isinstance(layer, wrappers.FrameStackObservation) and layer.observation_space.shape:
             return layer.stack_size
@@ -125,12 +152,14 @@ def _frame_stack(env: gymnasium.Env) -> int:
 
 
 def _why_only_one(source: EnvSource, first: gymnasium.Env) -> str | None:
+    if source.lent:
+        return "it was given as an object"
     try:
         second = source.make()
     except (Exception, SystemExit) as error:
         cause = describe_error(error.__cause__ or error)
         return f"making a second copy while one is open fails with {cause}"
-    if second.unwrapped is first.unwrapped:
+    if layers(second)[-1] is layers(first)[-1]:
         return "it is the same environment each time, not a new one"
     second.close()
     return None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.factory import BonusLike
 from outrider.core.errors import UsageError, import_extra
-from outrider.integrations.final_observations import copying_final_observations
+from outrider.envs.final_observations import copying_final_observations
 from outrider.integrations.hindsight import HindsightBonuses
 from outrider.integrations.horizon import longest_horizon, remote_horizon
 from outrider.integrations.stream import DEFAULT_BETA, BonusStream, copied_actions

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.factory import BonusLike
 from outrider.core.errors import UsageError
-from outrider.integrations.final_observations import copying_final_observations
+from outrider.envs.final_observations import copying_final_observations
 from outrider.integrations.horizon import horizon_of, is_envpool, vector_horizon
 from outrider.integrations.stream import DEFAULT_BETA, BonusStream, copied_actions, stacked
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from outrider.core.spaces import FAINT, spans_a_byte
 from outrider.envs import minigrid
 from outrider.envs.layers import is_unaltered
+from outrider.envs.members import sample_of
 from outrider.envs.minigrid import View
 
 # MiniGrid's numbers for the objects that have no colour, and for those that have a state.
@@ -24,7 +25,7 @@ def declare_symbols(env: gymnasium.Env) -> gymnasium.Env:
     space: Any = env.observation_space
     if is_unaltered(env) and type(env.unwrapped).__module__.startswith("minigrid.envs."):
         declared = spaces.Dict([*{**space, "image": View(space["image"], "symbols")}.items()])
-    elif minigrid.is_minigrid(env) or minigrid.has_mission(space):
+    elif minigrid.is_minigrid(sample_of(env)) or minigrid.has_mission(space):
         declared = _declared(space, env.reset(seed=0)[0])
     else:
         declared = _declared(space, None)

@@ -23,14 +23,10 @@ def check_task(learner: str, model: type[Settings], task: Task) -> None:
 
 
 def check_deep(settings: DeepSettings, source: EnvSource, task: Task, steps: int) -> None:
-    check_backend(settings.backend, source, task.tally_shape != (0, 0))
+    check_backend(settings.backend, source, task, settings.num_envs)
     if settings.count_rooms and (settings.backend == "ale" or not has_rooms(source)):
         raise UsageError(
             "Rooms are counted in Montezuma's Revenge and Pitfall, on any back end but 'ale'."
-        )
-    if task.only_one and settings.num_envs > 1 and settings.backend != "processes":
-        raise UsageError(
-            f"{source.name} needs num_envs=1 or backend=processes, because {task.only_one}."
         )
     if settings.frame_stack not in (1, task.frame_stack, *(task.observation_space.shape or ())[:1]):
         raise UsageError(

@@ -1,5 +1,6 @@
 """Combining the user's choices with a preset and the defaults."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from outrider.study.config.fingerprint import env_fingerprint, fingerprint, plai
 
 # Each environment's task and fingerprint, which a study finds once.
 Inspected = dict[str, tuple[Task, str | None]]
+EPISODES = ("eval_episodes", "final_episodes")
 AXES = ("learner", "bonus", "mode")
 
 
@@ -92,8 +94,8 @@ def resolve(
     given, bonus_options = _sort_settings(learner, model, bonus, given)
     from_preset = presets.settings(preset, source, learner, bonus, task.limit)
     suggested = model.defaults(task, bonus, mode) | {"clip_rewards": source.game is not None}
-    if task.only_one and issubclass(model, DeepSettings):
-        suggested |= _for_fixed_envs(model, suggested, 1)
+    if task.num_envs and issubclass(model, DeepSettings):
+        suggested |= _for_fixed_envs(model, suggested, task.num_envs)
     suggested |= from_preset
     if "encoder" in user_code:
         suggested["activation"] = "relu"  # tanh would saturate on features of unknown size
@@ -105,7 +107,8 @@ def resolve(
     if bonus == "none":
         values["beta"] = 0.0
     if issubclass(model, DeepSettings):
-        values.setdefault("backend", fastest_backend(source, given.get("count_rooms") is True))
+        must_count_rooms = given.get("count_rooms") is True
+        values.setdefault("backend", fastest_backend(source, task, must_count_rooms))
         values.setdefault("count_rooms", has_rooms(source) and values["backend"] != "ale")
         values |= _bonus_and_code(
             bonus, task, user_code, bonus_options, values.get("bonus_options", {})
@@ -141,10 +144,11 @@ def _given_names(
 
 
 def _for_fixed_envs(model: type[Settings], suggested: dict[str, Any], count: int) -> dict[str, int]:
-    """With `count` environments, each update still gets as many steps."""
+    """Fewer environments still fill each update, and an evaluation plays each equally often."""
     usual = dict(model.model_construct(**suggested))
-    steps = usual.get("rollout", 1) * usual["num_envs"]
-    return {"num_envs": count, "rollout": max(1, steps // count)}
+    rollout = usual.get("rollout", 1) * max(1, usual["num_envs"] // count)
+    episodes = {key: count * math.ceil(usual[key] / count) for key in EPISODES}
+    return {"num_envs": count, "rollout": rollout, **episodes}
 
 
 def _settings_of(learner: Any) -> type[Settings]:
