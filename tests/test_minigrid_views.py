@@ -105,7 +105,7 @@ def test_scout_notices_one_symbol_that_changes(side):
     grids = np.ones((2, *space.shape), np.uint8)
     grids[1, 2, 2, 0] = 2
     before, after = bonus.keys.details(torch.from_numpy(bonus.inputs.layout.pack(grids, (2,))))
-    assert 1 <= (before != after).sum() <= 4
+    assert 1 <= (before != after)[1:].sum() <= 4
 
 
 def test_a_fractional_code_is_shared_between_two_categories():

@@ -47,7 +47,7 @@ def test_a_policy_sees_the_newest_frame_less_its_mean_and_the_change():
 def test_tiles_are_means():
     images = torch.randint(256, (3, 2, 84, 60), dtype=torch.uint8)
     expected = functional.avg_pool2d(images.float(), (7, 5))
-    np.testing.assert_allclose(tile_means(images), expected, rtol=1e-6)
+    np.testing.assert_allclose(tile_means(images.numpy()), expected, rtol=1e-6)
 
 
 def lit(*tiles):

@@ -17,7 +17,7 @@ class EpisodicallyCounted(Keyed):
         self.visits = EpisodicCounts(self.context)
 
     def observe(self, arrivals: Transitions) -> NDArray:
-        return self.visits.add(arrivals, self.keys)[1]
+        return self.visits.add(arrivals, self.keys(arrivals.next_obs)[:, None], self.keys)
 
 
 class FirstVisit(EpisodicallyCounted):

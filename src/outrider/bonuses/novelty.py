@@ -1,7 +1,6 @@
 """Exact counts of observations."""
 
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from outrider.bonuses.options import GridOptions, TableOptions
 from outrider.bonuses.parts.counted import Keyed, Lifelong
@@ -22,5 +21,5 @@ class Novelty(Lifelong, Keyed):
     def observe(self, arrivals: Transitions) -> None:
         self.on_arrival.append(self.counts.add(self.keys(arrivals.next_obs)))
 
-    def current_reward(self, batch: Transitions) -> Tensor:
-        return torch.from_numpy(self.counts.inverse_root(self.keys(batch.next_obs))).to(self.device)
+    def current_reward(self, batch: Transitions) -> NDArray:
+        return self.counts.inverse_root(self.keys(batch.next_obs))

@@ -8,7 +8,7 @@ from torch import Tensor
 from outrider.bonuses.base import encoder_hidden
 from outrider.bonuses.options import NetworkOptions
 from outrider.bonuses.parts.counted import Lifelong
-from outrider.bonuses.parts.keys import hash_rows
+from outrider.bonuses.parts.hashes import hash_rows
 from outrider.bonuses.parts.reservoir import Reservoir
 from outrider.bonuses.parts.slices import in_slices
 from outrider.core.checks import Count, Width

@@ -9,7 +9,7 @@ from outrider.bonuses.options import TableOptions
 from outrider.bonuses.parts.counted import Lifelong
 from outrider.bonuses.parts.counts import LifelongCounts
 from outrider.bonuses.parts.flat import Flat
-from outrider.bonuses.parts.keys import hash_rows
+from outrider.bonuses.parts.hashes import hash_rows
 from outrider.bonuses.parts.slices import in_slices
 from outrider.core.checks import Width
 from outrider.core.transitions import Transitions
@@ -49,5 +49,5 @@ class SimHash(Lifelong):
     def observe(self, arrivals: Transitions) -> None:
         self.on_arrival.append(self.counts.add(self.keys(arrivals.next_obs)))
 
-    def current_reward(self, batch: Transitions) -> Tensor:
-        return torch.from_numpy(self.counts.inverse_root(self.keys(batch.next_obs))).to(self.device)
+    def current_reward(self, batch: Transitions) -> NDArray:
+        return self.counts.inverse_root(self.keys(batch.next_obs))

@@ -23,7 +23,7 @@ class Lifelong(Bonus):
 
     unsaved = ("on_arrival",)
 
-    def current_reward(self, batch: Transitions) -> Tensor:
+    def current_reward(self, batch: Transitions) -> Tensor | NDArray:
         """The raw bonus under the memory as it stands now."""
         raise NotImplementedError
 
@@ -32,12 +32,13 @@ class Lifelong(Bonus):
         return super().fit_inputs(arrivals)
 
     def first_reward(self, batch: Transitions) -> Tensor:
-        # They pass through `reward`, so that a subclass which overrides it still has its say.
-        rewards = torch.from_numpy(np.concatenate(self.on_arrival)).to(self.device)
+        # The scores pass through `reward`, so that a subclass can reshape them by overriding it.
+        rewards = torch.from_numpy(np.concatenate(self.on_arrival))
         return super().first_reward(batch._replace(first_bonus=rewards))
 
     def reward(self, batch: Transitions) -> Tensor:
-        return self.current_reward(batch) if batch.first_bonus is None else batch.first_bonus
+        rewards = self.current_reward(batch) if batch.first_bonus is None else batch.first_bonus
+        return torch.as_tensor(rewards, device=self.device)
 
 
 class Keyed(Bonus):
@@ -49,38 +50,25 @@ class Keyed(Bonus):
 
     def build(self) -> None:
         super().build()
-        self.keys = StateKeys(
-            self.inputs, self.options.cells, getattr(self.options, "tiled", False)
-        )
+        tiled = getattr(self.options, "tiled", False)
+        self.keys = StateKeys(self.inputs, self.options.cells, tiled)
 
     def fit_inputs(self, arrivals: Transitions) -> Iterator[Transitions]:
-        return self._pieces(arrivals)
-
-    def _pieces(self, arrivals: Transitions) -> Iterator[Transitions]:
-        """Fits the grid to each piece and yields it. A piece is one row, or leaves the grid alone.
-
-        The grid changes ever more rarely, so nearly every batch is a single piece.
-        """
+        # The grid changes ever more rarely, so nearly every batch is a single piece.
         size = len(arrivals.env)
-        if size == 1:
-            self._fit(arrivals.next_obs)
-            yield arrivals
-            return
-        grid, statistics = self._grid(), [buffer.clone() for buffer in self.inputs.buffers()]
-        self._fit(arrivals.next_obs)
-        if self._grid() == grid:
+        if size > 1:
+            grid, statistics = self._grid(), [buffer.clone() for buffer in self.inputs.buffers()]
+        self.inputs.update(arrivals.next_obs)
+        self.keys.update(arrivals.next_obs)
+        if size == 1 or self._grid() == grid:
             yield arrivals
             return
         # Some row changed the grid, so undo the fit and take each half in turn.
         vars(self.keys).update(pickle.loads(grid))
         for buffer, before in zip(self.inputs.buffers(), statistics, strict=True):
             buffer.copy_(before)
-        yield from self._pieces(arrivals.select(slice(size // 2)))
-        yield from self._pieces(arrivals.select(slice(size // 2, size)))
-
-    def _fit(self, rows: Tensor) -> None:
-        self.inputs.update(rows)
-        self.keys.update(rows)
+        for half in (slice(size // 2), slice(size // 2, size)):
+            yield from Keyed.fit_inputs(self, arrivals.select(half))
 
     def _grid(self) -> bytes:
         """The keys' state, in a form that is quick to compare and can be restored."""

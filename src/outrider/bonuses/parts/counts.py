@@ -1,9 +1,8 @@
-"""Counting keys, for life or within an episode, in tables that never grow."""
+"""Counting keys, for life or within an episode, in hash tables that never grow."""
 
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -12,37 +11,34 @@ from outrider.core.jit import entry, inlined
 from outrider.core.transitions import Transitions
 from outrider.networks.state import Stateful
 
+# A slot of another era is empty, so an episode clears its table by starting a new era.
 SLOT = np.dtype([("key", "u8"), ("era", "u4"), ("count", "u4")])
-# Slots that a key may occupy. When all are taken, the least visited of their keys is forgotten.
+# A key may occupy this many slots. When all are taken, the least visited key is forgotten.
 PROBES = 16
 
 
 @inlined
-def _find(table: NDArray, key: np.uint64, era: int) -> int:
-    """The key's slot, or else the best one to give it. A slot of another era is empty."""
+def _find(table: NDArray, key: np.uint64, era: int) -> np.void:
+    """The key's slot, or else the best one to give it."""
     start = best = np.int64(key >> np.uint64(33)) % len(table)
     for probe in range(PROBES):
         index = start + probe - len(table) * (start + probe >= len(table))
         if table[index]["era"] != era or table[index]["key"] == key:
-            return index  # type: ignore[return-value]
+            return table[index]
         if table[index]["count"] < table[best]["count"]:
             best = index
-    return best  # type: ignore[return-value]
-
-
-@inlined
-def _count(table: NDArray, key: np.uint64, era: int) -> int:
-    slot = table[_find(table, key, era)]
-    known = slot["era"] == era and slot["key"] == key
-    slot["key"], slot["era"], slot["count"] = key, era, known * slot["count"] + 1
-    return slot["count"]
+    return table[best]
 
 
 @entry
-def _add(table: NDArray, keys: NDArray) -> NDArray:
+def _add(table: NDArray, keys: NDArray, era: int) -> NDArray:
+    """Count the keys in order, and return each one's count just after it was added."""
     counts = np.zeros(len(keys), np.float32)
     for row, key in enumerate(keys):
-        counts[row] = _count(table, key, 1)
+        slot = _find(table, key, era)
+        known = slot["era"] == era and slot["key"] == key
+        slot["key"], slot["era"], slot["count"] = key, era, known * slot["count"] + 1
+        counts[row] = slot["count"]
     return counts
 
 
@@ -50,7 +46,7 @@ def _add(table: NDArray, keys: NDArray) -> NDArray:
 def _look_up(table: NDArray, keys: NDArray) -> NDArray:
     counts = np.zeros(len(keys), np.float32)
     for row, key in enumerate(keys):
-        slot = table[_find(table, key, 1)]
+        slot = _find(table, key, 1)
         counts[row] = slot["count"] * (slot["key"] == key)
     return counts
 
@@ -61,14 +57,11 @@ def _add_in_episodes(
 ) -> NDArray:
     counts, started = np.zeros(keys.shape, np.float32), 0
     for row, owner in enumerate(env):
-        table = tables[owner]
         if step[row] == 1:
             eras[owner] += 1
-            for key in start_keys[started]:
-                _count(table, key, eras[owner])
+            _add(tables[owner], start_keys[started], eras[owner])
             started += 1
-        for column in range(keys.shape[1]):
-            counts[row, column] = _count(table, keys[row, column], eras[owner])
+        counts[row] = _add(tables[owner], keys[row], eras[owner])
     return counts
 
 
@@ -81,7 +74,7 @@ class LifelongCounts(Stateful):
 
     def add(self, keys: NDArray) -> NDArray:
         """Count the keys in order, and return each one's 1/√N just after it was counted."""
-        return _add(self.table[0], keys) ** -0.5
+        return _add(self.table[0], keys, 1) ** -0.5
 
     def inverse_root(self, keys: NDArray) -> NDArray:
         """1/√N, with a state never seen counted as seen once."""
@@ -99,14 +92,12 @@ class EpisodicCounts(Stateful):
         self.eras = np.ones(context.num_envs, np.int64)
 
     def add(
-        self, arrivals: Transitions, keys_of: Callable[[Tensor], NDArray]
-    ) -> tuple[NDArray, NDArray]:
-        """The [batch, k] keys of the states arrived in, and each one's count in its episode so
-        far, itself and the episode's first state included.
+        self, arrivals: Transitions, keys: NDArray, keys_of: Callable[[Tensor], NDArray]
+    ) -> NDArray:
+        """Count the [batch, k] keys of the next states, and return each one's count in its episode
+        so far. An episode's first state counts too, under the keys that `keys_of` gives it.
         """
-        firsts = arrivals.obs[np.flatnonzero(arrivals.step == 1)]
-        every = keys_of(torch.cat([firsts, arrivals.next_obs]))
-        start_keys, keys = np.split(every.reshape(len(every), -1), [len(firsts)])
-        return keys, _add_in_episodes(
-            self.tables, self.eras, keys, arrivals.env, arrivals.step, start_keys
-        )
+        starts = np.flatnonzero(arrivals.step == 1)
+        start_keys = keys_of(arrivals.obs[starts]).reshape(len(starts), -1) if len(starts) else keys
+        env, step = arrivals.env, arrivals.step
+        return _add_in_episodes(self.tables, self.eras, keys, env, step, start_keys)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.parts.keys import channel_bounds, declared_bounds, is_faint, number_bounds
+from outrider.networks.bounds import channel_bounds, is_faint, number_bounds, useful
 from outrider.networks.codes import one_hot
 from outrider.networks.inputs import Inputs, join
 
@@ -17,24 +17,20 @@ class Flat(nn.Module):
     Large images are pooled. Faint grids that are declared as 0 to 255 are not scaled down.
     """
 
-    centre: Tensor
-    radius: Tensor
-
     def __init__(self, inputs: Inputs):
         super().__init__()
-        low, high = declared_bounds(inputs)
-        self.inputs = inputs
-        self.ranges = [channel_bounds(part) for part in inputs.images]
+        first, last = bounds = number_bounds(inputs.numbers)
+        low, high = useful(bounds).astype(np.float32)
+        self.inputs, self.ranges = inputs, [channel_bounds(part) for part in inputs.images]
         bounded_images = any(
             not (part.uneven and np.isnan(ends).all())
             for part, ends in zip(inputs.images, self.ranges, strict=True)
         )
         self.any_bounded = bool(inputs.codes or bounded_images or (low < high).any())
-        # A constant is taken away, since a large one would drown the other numbers.
-        first, last = number_bounds(inputs)
+        # A constant is subtracted, since a large one would outweigh the other numbers.
         centre = np.where(first == last, first, np.nan_to_num((high + low) / 2)).astype(np.float32)
-        self.register_buffer("centre", torch.from_numpy(centre))
-        self.register_buffer("radius", torch.from_numpy(np.nan_to_num((high - low) / 2, nan=1)))
+        self.centre = nn.Buffer(torch.from_numpy(centre))
+        self.radius = nn.Buffer(torch.from_numpy(np.nan_to_num((high - low) / 2, nan=1)))
         self.width = self(torch.from_numpy(inputs.layout.blank(1))).shape[1]
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -43,10 +39,8 @@ class Flat(nn.Module):
             scaled = (inputs.raw_numbers(rows) - self.centre) / self.radius
             sizes = [part.size for part in inputs.numbers]
             for part, piece in zip(inputs.numbers, scaled.split(sizes, dim=1), strict=True):
-                is_grid = part.may_be_faint
-                pieces.append(
-                    _unless_faint(inputs.layout.read(rows, part), piece) if is_grid else piece
-                )
+                given = inputs.layout.read(rows, part)
+                pieces.append(_unless_faint(given, piece) if part.may_be_faint else piece)
         if inputs.codes:
             pieces.append(one_hot(inputs.code_rows(rows), int(inputs.code_counts.sum())))
         for index, shape in enumerate(inputs.image_shapes):
@@ -66,6 +60,6 @@ class Flat(nn.Module):
 
 
 def _unless_faint(values: Tensor, scaled: Tensor) -> Tensor:
-    """Faint values as they are given. All black is a picture too, and stays scaled."""
+    """The scaled values, or the given ones if they are faint. An all-black picture is scaled."""
     is_lit = values.amax(tuple(range(1, values.ndim)), keepdim=True) > 0
     return torch.where(is_faint(values) & is_lit, values.float(), scaled)
