@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 import outrider
-from outrider.bonuses.ae_simhash import undecidedness
+from outrider.bonuses.ae_simhash import binarisation_loss
 from outrider.bonuses.bonus import add_rollout
 from outrider.bonuses.emi import information_loss
 from outrider.bonuses.parts.scale import filter_returns
@@ -156,15 +156,15 @@ def test_simhash_counts_in_order_and_ignores_positive_scale():
 
 def test_ae_simhash_codes_are_deterministic_and_pushed_to_bits():
     assert (
-        undecidedness(torch.tensor([0.0, 1.0])) == 0
-        and undecidedness(torch.full((3,), 0.5)) == 0.25
+        binarisation_loss(torch.tensor([0.0, 1.0])) == 0
+        and binarisation_loss(torch.full((3,), 0.5)) == 0.25
     )
     bonus = raw("ae-simhash", lr=1e-3)
     assert score_only(bonus, [0, 1, 1, 2, 1, 1]) == pytest.approx(roots(1, 2, 1, 3, 4))
     for _ in range(100):
         walk(bonus, [0, 1, 2, 3, 4, 5])
     rows = torch.arange(1, 6, dtype=torch.uint8)[:, None]
-    assert undecidedness(bonus.code(rows)) < 0.01 and len(set(bonus.keys(rows))) == 5
+    assert binarisation_loss(bonus.code(rows)) < 0.01 and len(set(bonus.keys(rows))) == 5
 
 
 def test_icm_is_half_the_squared_error_of_its_forward_model():
@@ -178,7 +178,7 @@ def test_icm_is_half_the_squared_error_of_its_forward_model():
 def test_icms_forward_loss_reaches_the_features_only_if_asked(detach):
     bonus = raw("icm", detach=detach)
     batch, _ = add_rollout(bonus.new_driver(), *transitions([0, 1, 2]))
-    bonus.surprise(*bonus.embedding.both(batch), batch.action).sum().backward()
+    bonus.forward_error(*bonus.embedding.both(batch), batch.action).sum().backward()
     assert all((p.grad is None) == detach for p in bonus.embedding.encoder.parameters())
 
 

@@ -38,7 +38,7 @@ def freeze_attributes(owner: Any, seen: set[int]) -> dict[str, Any]:
 
 
 def thaw_attributes(state: dict[str, Any], owner: Any) -> None:
-    # What is data now, and missing from the state, had turned into something else by then.
+    # If an attribute is data here but is missing from the state, it could not be saved.
     lost = freeze_attributes(owner, set()).keys() - state.keys() - set(saved_names(type(owner)))
     for name, frozen in state.items():
         try:
@@ -62,7 +62,7 @@ def _thaw_helper(present: Any, attributes: dict[str, Any] | None) -> Any:
 
 
 def _is_helper(value: Any) -> bool:
-    """An object of the user's, such as a running mean."""
+    """Whether it is an object of the user's own, such as a running mean."""
     packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
     is_own = packages - sys.stdlib_module_names and "outrider" not in packages
     has_state = hasattr(value, "__dict__") and not isinstance(value, type | Enum | Space)

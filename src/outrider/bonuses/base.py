@@ -1,8 +1,7 @@
 """What the author of a bonus writes. A `BonusDriver` calls it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.scale import Scale
 from outrider.bonuses.parts.slices import in_slices
 from outrider.core.checks import Checked
+from outrider.core.errors import UsageError
 from outrider.core.transitions import Transitions
 from outrider.networks.actions import ActionLayout
 from outrider.networks.encoder import Encoder
@@ -23,8 +23,7 @@ from outrider.networks.optimiser import Adam
 from outrider.networks.state import Stateful, thaw
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """All that a bonus is built from."""
 
     observations: ObservationLayout
@@ -33,7 +32,7 @@ class Context:
     seed: int
     horizon: int
     scaling: str = "none"
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    device: torch.device = torch.device("cpu")
     bfloat16: bool = False
     private: bool = False
     """Whether a learner of Outrider's holds the bonus. Only then are its updates recorded: a user
@@ -54,8 +53,8 @@ class BaseBonus(Stateful):
     on_images: ClassVar[dict[str, Any]] = {"lr": 1e-4}
     # Whether what `observe` returns is meant to depend on other episodes.
     lifelong_memo: ClassVar[bool] = False
-    # Whether `loss` meets the conditions of `Graphed`. Subclasses do not inherit this.
-    capturable: ClassVar[bool] = False
+    # Whether `loss` meets the conditions of `Graphed`. A user's bonus is never recorded.
+    capturable: ClassVar[bool] = True
     saved: ClassVar[tuple[str, ...]] = ("rng", "elapsed", "memo_width")
     unsaved: ClassVar[tuple[str, ...]] = ()
 
@@ -70,11 +69,14 @@ class BaseBonus(Stateful):
             whole_stack=getattr(options, "whole_stack", False),
             lean=getattr(options, "image_encoder", None) == "patches",
         )
+        self.build()
+        for name in ("scale", "elapsed", "memo_width", "optimiser"):
+            if hasattr(self, name):
+                raise UsageError(f"Rename {type(self).__name__}.{name}: Outrider uses that name.")
         # The driver keeps its records here, so that the bonus's `state_dict` is complete.
         self.scale = Scale(context.scaling, context.num_envs)
         self.elapsed = np.zeros(context.num_envs, np.int64)
         self.memo_width = 0
-        self.build()
         self.to(context.device)
         self.optimiser = Adam(self.parameters(), getattr(options, "lr", 1e-4))
 
@@ -114,7 +116,7 @@ class BaseBonus(Stateful):
     def device(self) -> torch.device:
         return self.inputs.code_offsets.device
 
-    # Few bonuses need to override the next four.
+    # The next four methods have defaults that suit nearly every bonus.
 
     def fit_inputs(self, arrivals: Transitions) -> Iterator[Transitions]:
         """Update the inputs' statistics, and yield the pieces that `observe` is to see in turn."""
@@ -134,7 +136,7 @@ class BaseBonus(Stateful):
         return in_slices(self.reward, batch)
 
     def first_visit_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
-        """For maps of the bonus: the memo of first visits, made without observing anything."""
+        """The memo that first visits would have, for maps of the bonus. It observes nothing."""
         return torch.ones(len(obs), self.memo_width, device=self.device)
 
     def get_extra_state(self) -> dict[str, Any]:
@@ -150,8 +152,3 @@ class BaseBonus(Stateful):
             super().set_extra_state(state)
         else:
             thaw_attributes(state, self)
-
-
-def encoder_hidden(bonus: BaseBonus) -> tuple[int, ...]:
-    """The bonus's hidden layers, or none where convolutions already give an encoder its depth."""
-    return () if bonus.inputs.images else bonus.options.hidden

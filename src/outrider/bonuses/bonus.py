@@ -11,6 +11,7 @@ from torch import Tensor
 from outrider.bonuses.base import BaseBonus
 from outrider.bonuses.driver import BonusDriver
 from outrider.core.transitions import Transitions
+from outrider.networks.encoder import Encoder
 from outrider.networks.layout import as_array
 
 
@@ -34,7 +35,8 @@ class Bonus(BaseBonus):
         images. The result is a tensor if the observations are.
         """
         driver = self.new_driver()
-        added, bonuses = add_rollout(driver, obs, action, next_obs, done, valid, difficulty, reward)
+        columns = {"valid": valid, "difficulty": difficulty, "reward": reward}
+        added, bonuses = add_rollout(driver, obs, action, next_obs, done, **columns)
         if added is not None:
             driver.learn(added)
         device = _device_of(obs)
@@ -48,16 +50,13 @@ class Bonus(BaseBonus):
         return BonusDriver(self)
 
 
-@torch.inference_mode(False)
+def new_encoder(bonus: Bonus, n_out: int, activation: str = "relu") -> Encoder:
+    """The bonus's `network`, without hidden layers where convolutions already give it depth."""
+    return bonus.network(n_out, () if bonus.inputs.images else None, activation)
+
+
 def add_rollout(
-    driver: BonusDriver,
-    obs: Any,
-    action: Any,
-    next_obs: Any,
-    done: Any,
-    valid: Any = None,
-    difficulty: Any = None,
-    reward: Any = None,
+    driver: BonusDriver, obs: Any, action: Any, next_obs: Any, done: Any, **columns: Any
 ) -> tuple[Transitions | None, NDArray]:
     """`process` without the learning. Everything is checked before anything changes."""
     context, lead = driver.bonus.context, tuple(np.shape(done))
@@ -66,23 +65,24 @@ def add_rollout(
             f"done has the shape {lead}, not (T, {context.num_envs}): the axes are time, "
             "then the num_envs that the bonus was made for."
         )
-    given = {"done": done, "valid": valid, "difficulty": difficulty, "reward": reward}
-    columns = {
-        name: _checked_column(values, name, lead)
-        for name, values in given.items()
-        if values is not None
-    }
-    packed = [
-        context.observations.pack(obs, lead, "obs"),
-        context.actions.pack(action, lead),
-        context.observations.pack(next_obs, lead, "next_obs"),
-    ]
+    obs = context.observations.pack(obs, lead, "obs")
+    action = context.actions.pack(action, lead)
+    next_obs = context.observations.pack(next_obs, lead, "next_obs")
+    return add_packed(driver, [obs, action, next_obs], lead, done=done, **columns)
+
+
+@torch.inference_mode(False)
+def add_packed(
+    driver: BonusDriver, packed: list[NDArray], lead: tuple[int, ...], **given: Any
+) -> tuple[Transitions | None, NDArray]:
+    """The same, once obs, action and next_obs are `packed` as one row for each transition."""
+    columns = {name: _checked(own, name, lead) for name, own in given.items() if own is not None}
     bonuses = np.zeros(lead, np.float32)
     kept = np.flatnonzero(columns.pop("valid", np.ones(lead)))
     if len(kept) == 0:
         return None, bonuses
 
-    rows = slice(None) if len(kept) == bonuses.size else kept  # a slice copies nothing
+    rows = slice(None) if len(kept) == bonuses.size else kept  # A slice copies nothing.
     obs, action, next_obs = (torch.from_numpy(p[rows]).to(driver.bonus.device) for p in packed)
     columns["done"] = columns["done"] != 0
     known: dict[str, Any] = {name: column[rows] for name, column in columns.items()}
@@ -91,7 +91,7 @@ def add_rollout(
     return added, bonuses
 
 
-def _checked_column(values: Any, name: str, lead: tuple[int, ...]) -> NDArray:
+def _checked(values: Any, name: str, lead: tuple[int, ...]) -> NDArray:
     array = as_array(values).astype(float)
     if array.shape != lead:
         raise ValueError(f"{name} has the shape {array.shape}, not {lead}.")
@@ -101,7 +101,7 @@ def _checked_column(values: Any, name: str, lead: tuple[int, ...]) -> NDArray:
 
 
 def _device_of(values: Any) -> torch.device | None:
-    """None unless there is a tensor among the observations."""
+    """The device of a tensor among the observations, or None if there is no tensor."""
     if isinstance(values, Mapping | tuple):
         members = values.values() if isinstance(values, Mapping) else values
         return next(filter(None, map(_device_of, members)), None)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import torch
@@ -16,20 +17,13 @@ from outrider.networks.state import Modules
 
 
 class Combination(Bonus):
-    """A sum of products. Each member is scaled on its own, so that none drowns another."""
+    """A sum of products. Each member is scaled on its own, so that none outweighs another."""
 
     def __init__(self, context: Context, terms: list[list[Bonus]]):
         super().__init__(context, Options())
         self.members: Modules[Bonus] = Modules(member for term in terms for member in term)
         self.term_sizes = [len(term) for term in terms]
         self.feature_widths = [0] * len(self.members)
-
-    def combine(self, scores: list[Tensor]) -> Tensor:
-        remaining = iter(scores)
-        products: list[Any] = [
-            math.prod(next(remaining) for _ in range(size)) for size in self.term_sizes
-        ]
-        return sum(products[1:], products[0])
 
     def first_visit_memo(self, obs: Tensor, next_obs: Tensor) -> Tensor:
         return torch.cat([member.first_visit_memo(obs, next_obs) for member in self.members], dim=1)
@@ -60,11 +54,13 @@ class _CombinationDriver(BonusDriver):
             driver.learn(own)
 
     def _first_reward(self, transitions: Transitions) -> Tensor:
-        shares = self._shares(transitions)
-        return self.bonus.combine([driver.first_score(own) for driver, own in shares])
+        return self._combine(driver.first_score(own) for driver, own in self._shares(transitions))
 
     def _reward(self, batch: Transitions) -> Tensor:
-        return self.bonus.combine([driver.score(own) for driver, own in self._shares(batch)])
+        return self._combine(driver.score(own) for driver, own in self._shares(batch))
+
+    def _combine(self, scores: Iterator[Any]) -> Any:
+        return sum(math.prod(islice(scores, size)) for size in self.bonus.term_sizes)
 
     def _shares(self, batch: Transitions) -> Iterator[tuple[BonusDriver, Transitions]]:
         """Each member's driver, with the batch cut down to its own memo and features."""

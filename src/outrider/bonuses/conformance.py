@@ -3,12 +3,13 @@
 import copy
 import io
 import random
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector.utils import batch_space
 
 from outrider.bonuses.bonus import Bonus, add_rollout
@@ -18,13 +19,11 @@ from outrider.bonuses.factory import BonusLike, make_bonus
 from outrider.core.transitions import Transitions
 
 LENGTH, NUM_ENVS = 7, 3
+IMAGE = spaces.Box(0, 255, (9, 11, 3), np.uint8)
 SPACES: list[tuple[Space, Space]] = [
     (spaces.Box(-1, 1, (5,)), spaces.Discrete(4)),
     (spaces.Discrete(6), spaces.Box(-2, 2, (2,))),
-    (
-        spaces.Dict(view=spaces.Box(0, 255, (9, 11, 3), np.uint8), held=spaces.MultiBinary(2)),
-        spaces.MultiDiscrete([2, 5]),
-    ),
+    (spaces.Dict(view=IMAGE, held=spaces.MultiBinary(2)), spaces.MultiDiscrete([2, 5])),
 ]
 
 
@@ -47,71 +46,46 @@ def check_bonus(
     if observation_space is not None:
         pairs = [(observation_space, spaces.Discrete(4) if action_space is None else action_space)]
     for pair in pairs:
-        trial = _Trial(bonus, *pair, options)
+        make = partial(make_bonus, bonus, *pair, num_envs=NUM_ENVS, **options)
         for check in (_shapes, _purity, _episodes, _saving, _seeding):
-            if fault := check(trial):
+            if fault := check(make, partial(_random_rollout, *pair)):
                 raise ConformanceError(f"{fault} (observations {pair[0]}, actions {pair[1]})")
 
 
-class _Trial:
-    def __init__(
-        self, bonus: BonusLike, observations: Space, actions: Space, options: dict[str, Any]
-    ):
-        self.spaces = observations, actions
-        self.make: Callable[..., Bonus] = lambda seed=0, num_envs=NUM_ENVS: make_bonus(
-            bonus, observations, actions, num_envs, seed, **options
-        )
-
-    def rollout(self, seed: int, length: int = LENGTH, num_envs: int = NUM_ENVS) -> list[Any]:
-        """Random obs, action, next_obs and done."""
-        drawn = []
-        for index, space in enumerate((*self.spaces, self.spaces[0])):
-            batched = batch_space(batch_space(space, num_envs), length)
-            batched.seed(3 * seed + index)
-            drawn.append(batched.sample())
-        return [*drawn, np.random.default_rng(seed).random((length, num_envs)) < 0.2]
+def _random_rollout(
+    observations: Space, actions: Space, seed: int, length: int = LENGTH, num_envs: int = NUM_ENVS
+) -> list[Any]:
+    """Random obs, action, next_obs and done."""
+    batched = batch_space(batch_space(spaces.Tuple([observations, actions] * 2), num_envs), length)
+    batched.seed(seed)
+    return [*batched.sample()[:3], np.random.default_rng(seed).random((length, num_envs)) < 0.2]
 
 
-def _serialised(bonus: Bonus) -> Any:
+def _saved(bonus: Bonus) -> bytes:
     file = io.BytesIO()
     torch.save(bonus.state_dict(), file)
-    file.seek(0)
-    return torch.load(file, weights_only=True)
+    return file.getvalue()
 
 
-def _equal(first: Any, second: Any) -> bool:
-    if isinstance(first, torch.Tensor):
-        return first.shape == second.shape and bool(
-            (first.nan_to_num() == second.nan_to_num()).all()
-        )
-    if isinstance(first, dict):
-        return first.keys() == second.keys() and all(
-            _equal(first[key], second[key]) for key in first
-        )
-    if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(_equal, first, second, strict=True))
-    return bool(np.array_equal(first, second))
-
-
-def _shapes(trial: _Trial) -> str | None:
+def _shapes(make: partial[Bonus], rollout: partial[list]) -> str | None:
     for length, num_envs in ((1, 1), (LENGTH, NUM_ENVS)):
-        bonus = trial.make(num_envs=num_envs)
+        bonus = make(num_envs=num_envs)
         for seed in range(2):
             try:
-                bonus.process(*trial.rollout(seed, length, num_envs))
+                bonus.process(*rollout(seed, length, num_envs))
             except (ValueError, FloatingPointError, NotImplementedError) as error:
                 return f"process failed for T = {length} and N = {num_envs}: {error}"
     return None
 
 
-def _purity(trial: _Trial) -> str | None:
-    bonus = trial.make()
-    bonus.process(*trial.rollout(0))
+def _purity(make: partial[Bonus], rollout: partial[list]) -> str | None:
+    bonus = make()
+    bonus.process(*rollout(0))
     driver = bonus.new_driver()
-    batch, _ = add_rollout(driver, *trial.rollout(1))
+    batch, _ = add_rollout(driver, *rollout(1))
     assert batch is not None
-    before, first = _serialised(bonus), driver.score(batch).clone()
-    if not torch.equal(first, driver.score(batch)) or not _equal(before, _serialised(bonus)):
+    before, first = _saved(bonus), driver.score(batch).clone()
+    if not torch.equal(first, driver.score(batch)) or before != _saved(bonus):
         return "reward changes the bonus; only observe and update may"
     some = torch.tensor([11, 2, 17, 2])
     alone = driver.score(Transitions(*batch[:3], memo=batch.memo).select(some))
@@ -120,57 +94,47 @@ def _purity(trial: _Trial) -> str | None:
     return None
 
 
-def _episodes(trial: _Trial) -> str | None:
-    bonus = trial.make()
-    batch, _ = add_rollout(bonus.new_driver(), *trial.rollout(0))
-    assert batch is not None
-    members = bonus.members if isinstance(bonus, Combination) else [bonus]
-    faults = [_episodic_memory(member, batch) for member in members if not member.lifelong_memo]
-    return next(filter(None, faults), None)
-
-
-@torch.no_grad()
-def _episodic_memory(original: Bonus, batch: Transitions) -> str | None:
+def _episodes(make: partial[Bonus], rollout: partial[list]) -> str | None:
     """Replays one stretch of experience, under different numberings of its steps."""
+    bonus = make()
+    batch, _ = add_rollout(bonus.new_driver(), *rollout(0))
+    assert batch is not None
 
-    def memos(*stretches: tuple[int, int, int]) -> list[torch.Tensor]:
-        """Each stretch is an environment, a first step number, and a number of rows."""
-        bonus, found = copy.deepcopy(original), []
-        for env, first_step, size in stretches:
-            rows, steps = batch.select(slice(-size, None)), first_step + np.arange(size)
-            found.append(memo_of(bonus, rows._replace(env=np.full(size, env), step=steps)))
-        return found
+    @torch.no_grad()
+    def memo(member: Bonus, env: int, first_step: int, size: int = LENGTH) -> torch.Tensor:
+        rows, steps = batch.select(slice(-size, None)), first_step + np.arange(size)
+        return memo_of(member, rows._replace(env=np.full(size, env), step=steps))
 
-    first, again = memos((0, 1, LENGTH), (0, 1, LENGTH))
-    _, continued = memos((0, 1, LENGTH), (0, 1 + LENGTH, LENGTH))
-    *_, interrupted = memos((0, 1, LENGTH), (1, 1, 2), (0, 1 + LENGTH, LENGTH))
-    if not torch.equal(first, again) and torch.equal(again, continued):
-        return (
-            "episodic memory does not reset where arrivals.step is 1 (or set lifelong_memo = True)"
-        )
-    if not torch.equal(continued, interrupted):
-        return "one environment's episode changes another's episodic memory"
+    members = bonus.members if isinstance(bonus, Combination) else [bonus]
+    for member in (member for member in members if not member.lifelong_memo):
+        first = memo(member, env=0, first_step=1)
+        again = memo(copy.deepcopy(member), env=0, first_step=1)
+        continued = memo(copy.deepcopy(member), env=0, first_step=1 + LENGTH)
+        if not torch.equal(first, again) and torch.equal(again, continued):
+            return "episodic memory does not reset at arrivals.step 1 (or set lifelong_memo = True)"
+        memo(member, env=1, first_step=1, size=2)
+        if not torch.equal(continued, memo(member, env=0, first_step=1 + LENGTH)):
+            return "one environment's episode changes another's episodic memory"
     return None
 
 
-def _saving(trial: _Trial) -> str | None:
-    saved, loaded = trial.make(seed=0), trial.make(seed=1)
-    saved.process(*trial.rollout(0))
-    loaded.load_state_dict(_serialised(saved))
-    for seed in (0, 1, 2):
-        if not np.array_equal(*(bonus.process(*trial.rollout(seed)) for bonus in (saved, loaded))):
+def _saving(make: partial[Bonus], rollout: partial[list]) -> str | None:
+    saved, loaded = make(seed=0), make(seed=1)
+    saved.process(*rollout(0))
+    loaded.load_state_dict(torch.load(io.BytesIO(_saved(saved)), weights_only=True))
+    for seed in range(3):
+        if not np.array_equal(saved.process(*rollout(seed)), loaded.process(*rollout(seed))):
             return "state_dict is incomplete: keep state in numbers, arrays, tensors and containers"
     return None
 
 
-def _seeding(trial: _Trial) -> str | None:
+def _seeding(make: partial[Bonus], rollout: partial[list]) -> str | None:
     def global_state() -> Any:
-        return torch.get_rng_state(), np.random.get_state(), random.getstate()  # noqa: NPY002
+        return torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()  # noqa: NPY002
 
     before, results = global_state(), []
-    for _ in range(2):
-        bonus = trial.make()
-        results.append([bonus.process(*trial.rollout(seed)) for seed in range(3)])
-    if not _equal(before, global_state()):
+    for bonus in (make(), make()):
+        results.append([bonus.process(*rollout(seed)) for seed in range(3)])
+    if not data_equivalence(before, global_state(), exact=True):
         return "the bonus draws from a global random generator; use self.rng"
-    return None if _equal(*results) else "two bonuses with one seed differ"
+    return None if np.array_equal(*results) else "two bonuses with one seed differ"

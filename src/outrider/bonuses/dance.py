@@ -14,8 +14,6 @@ class Dance(RND):
     its root mean square over the k outputs; the paper's ‖ĝ − g‖₂ would settle at √k·ds.
     """
 
-    capturable = True
-
     def observe(self, arrivals: Transitions) -> NDArray:
         """ds: the user's signal, or the step at which s′ was reached over the episode limit."""
         if arrivals.difficulty is not None:

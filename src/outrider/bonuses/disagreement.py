@@ -6,8 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from outrider.bonuses.base import encoder_hidden
-from outrider.bonuses.bonus import Bonus
+from outrider.bonuses.bonus import Bonus, new_encoder
 from outrider.bonuses.options import ModelOptions
 from outrider.bonuses.parts.dynamics import ForwardModel
 from outrider.core.transitions import Transitions
@@ -19,22 +18,20 @@ KEEP_PROBABILITY = 0.8
 class Disagreement(Bonus):
     """r = the variance among forward models F_i(φ(s), a), averaged over frozen random features."""
 
+    capturable = False
+
     class Options(ModelOptions):
         models: Annotated[int, Field(ge=2, le=100)] = 5
         """Size of the ensemble."""
 
     def build(self) -> None:
-        options = self.options
-        self.encoder = self.network(options.features, encoder_hidden(self)).requires_grad_(False)
-        self.models: Modules[ForwardModel] = Modules(
-            ForwardModel(self) for _ in range(options.models)
-        )
+        self.encoder = new_encoder(self, self.options.features).requires_grad_(False)
+        self.models = Modules[ForwardModel](ForwardModel(self) for _ in range(self.options.models))
 
     def frozen_features(self, batch: Transitions) -> Tensor:
         """φ(s) and φ(s′), side by side."""
-        return torch.cat(
-            [self.encoder(self.inputs(rows)) for rows in (batch.obs, batch.next_obs)], dim=1
-        )
+        before, after = (self.encoder(self.inputs(rows)) for rows in (batch.obs, batch.next_obs))
+        return torch.cat([before, after], dim=1)
 
     def reward(self, batch: Transitions) -> Tensor:
         before, _ = batch.features.chunk(2, dim=1)
@@ -42,12 +39,10 @@ class Disagreement(Bonus):
         return predictions.sub_(predictions.mean(dim=0)).square_().mean(dim=(0, 2))
 
     def loss(self, batch: Transitions) -> Tensor:
-        features, size, losses = batch.features, len(batch.obs), []
+        size, losses = len(batch.obs), []
         for model in self.models:
-            # Each sees its own share of the data, or they would all learn the same function.
-            own = torch.from_numpy(self.rng.permutation(size)[: round(KEEP_PROBABILITY * size)]).to(
-                self.device
-            )
-            before, after = features.index_select(0, own).chunk(2, dim=1)
+            # Each model sees its own sample of the data, or they would all learn the same function.
+            own = torch.from_numpy(self.rng.permutation(size)[: round(KEEP_PROBABILITY * size)])
+            before, after = batch.features.index_select(0, own.to(self.device)).chunk(2, dim=1)
             losses.append(torch.nn.functional.mse_loss(model(before, batch.action[own]), after))
         return torch.stack(losses).sum()

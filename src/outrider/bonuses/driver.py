@@ -1,9 +1,7 @@
 """Running a bonus over batches of any size: numbering steps, scaling rewards, and training.
 
-A bonus defines    Which is run by
-observe            add, once for each real transition
-reward             add, and then score whenever replay samples the transition
-loss               learn
+`add` calls a bonus's `observe` and `reward` once for each real transition. `score` calls `reward`
+again whenever replay samples the transition, and `learn` minimises `loss`.
 """
 
 from typing import Any
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from outrider.accel.graphed import Graphed
+from outrider.bonuses.attributes import is_built_in
 from outrider.bonuses.base import BaseBonus
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.scale import Scale
@@ -31,8 +30,8 @@ class BonusDriver(nn.Module):
     def __init__(self, bonus: BaseBonus):
         super().__init__()
         self.bonus = bonus
-        capturable = vars(type(bonus)).get("capturable", False)
-        self._recorded_update = Graphed(self._update, capturable and bonus.context.private)
+        is_recorded = bonus.capturable and is_built_in(bonus) and bonus.context.private
+        self._recorded_update = Graphed(self._update, is_recorded)
 
     @property
     def scale(self) -> Scale:
@@ -84,7 +83,7 @@ class BonusDriver(nn.Module):
         memo = self.bonus.first_visit_memo(obs, next_obs)
         return self.score(Transitions(obs, action, next_obs, memo=memo))
 
-    @torch.inference_mode(False)  # it learns, even where the caller's loop is only acting
+    @torch.inference_mode(False)  # It learns even where the caller's loop is only acting.
     def learn(self, transitions: Transitions) -> None:
         """Update the bonus on shuffled minibatches of transitions that were added."""
         bonus, size = self.bonus, len(transitions.obs)
@@ -133,7 +132,7 @@ class BonusDriver(nn.Module):
 
 
 def memo_of(bonus: BaseBonus, arrivals: Transitions) -> Tensor:
-    """`observe`, with its result as [batch, k] floats."""
+    """What `observe` returns, as [batch, k] floats."""
     memo, size = bonus.observe(arrivals), len(arrivals.env)
     memo = torch.zeros(size, 0) if memo is None else torch.as_tensor(memo).reshape(size, -1)
     return memo.to(bonus.device, torch.float32)

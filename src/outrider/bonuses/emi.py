@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.base import encoder_hidden
 from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.options import LearningOptions
 from outrider.core.checks import Weight, Width
@@ -20,7 +19,6 @@ def information_loss(critic: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
 class EMI(Bonus):
     """r = ‖φ(s′) − φ(s) − ψ(a) − S(s, a)‖²: how far a step is from linear in the embeddings."""
 
-    capturable = True
     on_images = {}
 
     class Options(LearningOptions):
@@ -35,7 +33,7 @@ class EMI(Bonus):
 
     def build(self) -> None:
         options, n_actions = self.options, self.context.actions.n_features
-        size, hidden = options.dimensions, encoder_hidden(self)
+        size, hidden = options.dimensions, () if self.inputs.images else options.hidden
         self.phi = self.network(size, (*hidden, options.features))
         self.psi = MLP([n_actions, 64, size])
         self.error_features = self.network(options.features, hidden)

@@ -1,8 +1,8 @@
 """From a bonus's name to the bonus."""
 
+import itertools
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from outrider.core.checks import MAX_STEPS, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
 from outrider.core.formulas import bonus_terms
 from outrider.core.seeding import MAX_SEED
-from outrider.envs import minigrid
+from outrider.envs import readable
 from outrider.networks.actions import ActionLayout
 from outrider.networks.convolutions import has_large_images
 from outrider.networks.device import choose_device, uses_bfloat16
@@ -59,23 +59,18 @@ def resolve_options(
         kind, prefix = bonus_class(name), f"{name}." if len(names) > 1 else ""
         fields = kind.Options.model_fields
         accepted |= {*fields, *(prefix + field for field in fields)}
-        wanted = {
-            **(ON_IMAGES | kind.on_images if has_large_images(layout) else {}),
-            **suggested,
-            **given,
-        }
-        wanted |= {
-            key.removeprefix(prefix): value
-            for key, value in given.items()
-            if key.startswith(prefix)
-        }
-        options = validated(
-            kind.Options, {k: v for k, v in wanted.items() if k in fields}, "bonus option"
-        )
-        resolved |= {prefix + key: value for key, value in options.model_dump(mode="json").items()}
+        defaults = ON_IMAGES | kind.on_images if has_large_images(layout) else {}
+        wanted = {**defaults, **suggested, **given, **_under(prefix, given)}
+        known = {key: value for key, value in wanted.items() if key in fields}
+        options = validated(kind.Options, known, "bonus option").model_dump(mode="json")
+        resolved |= {prefix + key: value for key, value in options.items()}
     for key in given.keys() - accepted:
         raise unknown("bonus option", key, sorted(accepted))
     return resolved
+
+
+def _under(prefix: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): options[key] for key in options if key.startswith(prefix)}
 
 
 def build_bonus(bonus: BonusLike, context: Context, options: Mapping[str, Any]) -> BonusDriver:
@@ -91,14 +86,13 @@ def _instantiate(bonus: BonusLike, context: Context, options: Mapping[str, Any])
         with seeded(context.seed):
             return kind(context, kind.Options.model_validate(options))
 
-    def member(name: str, number: int) -> Bonus:
-        own = {
-            k.removeprefix(f"{name}."): v for k, v in options.items() if k.startswith(f"{name}.")
-        }
-        return _instantiate(name, replace(context, seed=context.seed + (number << 32)), own)
-
-    numbers = iter(range(sum(map(len, terms))))
-    return Combination(context, [[member(name, next(numbers)) for name in term] for term in terms])
+    # Each member has a seed of its own.
+    contexts = (context._replace(seed=context.seed + (n << 32)) for n in itertools.count())
+    members = [
+        [_instantiate(name, next(contexts), _under(f"{name}.", options)) for name in term]
+        for term in terms
+    ]
+    return Combination(context, members)
 
 
 def make_bonus(
@@ -127,15 +121,8 @@ def make_bonus(
     scaling = normalize if isinstance(normalize, str) else "rms" if normalize else "none"
     if scaling not in ("none", "rms", "returns", "recent"):
         raise unknown("normalize", scaling, ("rms", "returns", "recent", "none"))
-    layout, chosen = ObservationLayout(minigrid.readable(observation_space)), choose_device(device)
-    context = Context(
-        layout,
-        ActionLayout(action_space),
-        int(num_envs),
-        int(seed),
-        int(horizon),
-        scaling,
-        chosen,
-        uses_bfloat16(precision, chosen),
-    )
+    layout, chosen = ObservationLayout(readable(observation_space)), choose_device(device)
+    actions, bfloat16 = ActionLayout(action_space), uses_bfloat16(precision, chosen)
+    num_envs, seed, horizon = int(num_envs), int(seed), int(horizon)
+    context = Context(layout, actions, num_envs, seed, horizon, scaling, chosen, bfloat16)
     return _instantiate(bonus, context, resolve_options(bonus, layout, options, {}))

@@ -21,7 +21,7 @@ class EpisodicallyCounted(Keyed):
 
 
 class FirstVisit(EpisodicallyCounted):
-    """r = 1[N_ep(s′) = 1]. Multiplying another bonus by it leaves nothing to gain by lingering."""
+    """r = 1[N_ep(s′) = 1]. Another bonus that is multiplied by it pays only for first visits."""
 
     Options = GridOptions
 

@@ -13,8 +13,6 @@ INVERSE_WEIGHT, FORWARD_WEIGHT = 0.8, 0.2
 class ICM(Bonus):
     """r = ½‖F(φ(s), a) − φ(s′)‖²."""
 
-    capturable = True
-
     class Options(ModelOptions):
         detach: bool = True
         """Whether only the inverse model trains φ. In the paper F does too, which shrinks φ."""
@@ -22,19 +20,17 @@ class ICM(Bonus):
     def build(self) -> None:
         self.embedding, self.model = Embedding(self), ForwardModel(self)
 
-    def surprise(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:
+    def forward_error(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:
         if self.options.detach:
             before, after = before.detach(), after.detach()
         return 0.5 * (self.model(before, action) - after).square().sum(dim=1)
 
     def reward(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
-        return self.surprise(before, after, batch.action)
+        return self.forward_error(before, after, batch.action)
 
     def loss(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         inverse = self.embedding.inverse_loss(before, after, batch.action)
-        return (
-            INVERSE_WEIGHT * inverse
-            + FORWARD_WEIGHT * self.surprise(before, after, batch.action).mean()
-        )
+        forward = self.forward_error(before, after, batch.action).mean()
+        return INVERSE_WEIGHT * inverse + FORWARD_WEIGHT * forward

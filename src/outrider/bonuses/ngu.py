@@ -1,9 +1,6 @@
 """The bonus of Never Give Up (Badia et al., 2020)."""
 
-import math
-
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -17,51 +14,14 @@ from outrider.core.jit import entry
 from outrider.core.transitions import Transitions
 from outrider.networks.moments import RunningMoments
 
-CLUSTER_DISTANCE, KERNEL_EPSILON, PSEUDO_COUNT_FLOOR, MAX_SIMILARITY = 0.008, 1e-4, 0.001, 8.0
-MAX_MEMORY, MAX_MULTIPLIER = 30_000, 5.0
-
-
-@entry
-def pseudo_count_bonuses(
-    memories: NDArray, typical: NDArray, features: NDArray, env: NDArray, step: NDArray, k: int
-) -> NDArray:
-    """`memories` is [environments, features, capacity]. `typical` holds, for each environment, the
-    sum and the number of all its nearest neighbours' squared distances.
-    """
-    bonuses, capacity = np.ones(len(features)), memories.shape[2]
-    for row in range(len(features)):
-        memory, stored = memories[env[row]], min(step[row] - 1, capacity)
-        distances = np.zeros(stored, np.float32)
-        for i, value in enumerate(features[row]):
-            for j in range(stored):
-                distances[j] += (memory[i, j] - value) * (memory[i, j] - value)
-            memory[i, (step[row] - 1) % capacity] = value
-        if stored == 0:
-            continue  # the formula would give 1,000; this is what one identical neighbour gives
-        nearest = np.full(min(k, stored), np.inf)
-        for distance in distances:
-            place = len(nearest)
-            while place and distance < nearest[place - 1]:
-                if place < len(nearest):
-                    nearest[place] = nearest[place - 1]
-                place -= 1
-                nearest[place] = distance
-        typical[env[row], 0] += nearest.sum()
-        typical[env[row], 1] += len(nearest)
-        mean, similarity = max(typical[env[row], 0] / typical[env[row], 1], 1e-12), 0.0
-        for distance in nearest:
-            similarity += KERNEL_EPSILON / (
-                max(distance / mean - CLUSTER_DISTANCE, 0.0) + KERNEL_EPSILON
-            )
-        root = math.sqrt(similarity) + PSEUDO_COUNT_FLOOR
-        bonuses[row] = 1 / root if root <= MAX_SIMILARITY else 0.0
-    return bonuses
+# The paper's ξ, ε, c, s_m and L, and the size of its episodic memory.
+CLUSTER_DISTANCE, EPSILON, COUNT_FLOOR, MAX_SIMILARITY = 0.008, 1e-4, 0.001, 8.0
+MAX_MULTIPLIER, MAX_MEMORY = 5.0, 30_000
 
 
 class PseudoCount(Bonus):
     """r = 1/√(the kernel-weighted count of φ(s′)'s nearest neighbours in this episode)."""
 
-    capturable = True
     saved = ("memories", "typical")
 
     class Options(ModelOptions):
@@ -76,17 +36,12 @@ class PseudoCount(Bonus):
         self.embedding = Embedding(self)
         self.memories = np.zeros((num_envs, self.options.features, capacity), np.float32)
         self.typical = np.zeros((num_envs, 2))
+        """For each environment, the sum and the number of all neighbours' squared distances."""
 
     def observe(self, arrivals: Transitions) -> NDArray:
         features = in_slices(self.embedding, arrivals.next_obs).cpu().numpy()
-        return pseudo_count_bonuses(
-            self.memories,
-            self.typical,
-            features,
-            arrivals.env,
-            arrivals.step,
-            self.options.neighbours,
-        )
+        env, step, k = arrivals.env, arrivals.step, self.options.neighbours
+        return _episodic_bonuses(self.memories, self.typical, features, env, step, k)
 
     def reward(self, batch: Transitions) -> Tensor:
         return batch.memo[:, 0]
@@ -99,28 +54,56 @@ class PseudoCount(Bonus):
 class NGU(PseudoCount, RND):
     """r = the pseudo-count's bonus × clip(1 + RND's standardised error, 1, 5)."""
 
-    capturable = True
     on_images = PseudoCount.on_images
 
     def build(self) -> None:
         super().build()
         self.error_moments = RunningMoments(1)
 
-    def lifelong_error(self, batch: Transitions) -> Tensor:
-        return RND.reward(self, batch)[:, None]
-
     def first_reward(self, batch: Transitions) -> Tensor:
-        errors = in_slices(self.lifelong_error, batch)
-        self.error_moments.update(errors)
+        errors = in_slices(lambda piece: RND.reward(self, piece), batch)
+        self.error_moments.update(errors[:, None])
         return self._modulate(batch, errors)
 
     def reward(self, batch: Transitions) -> Tensor:
-        return self._modulate(batch, self.lifelong_error(batch))
-
-    def _modulate(self, batch: Transitions, errors: Tensor) -> Tensor:
-        return batch.memo[:, 0] * torch.clamp(
-            1 + self.error_moments(errors)[:, 0], 1, MAX_MULTIPLIER
-        )
+        return self._modulate(batch, RND.reward(self, batch))
 
     def loss(self, batch: Transitions) -> Tensor:
         return PseudoCount.loss(self, batch) + RND.loss(self, batch)
+
+    def _modulate(self, batch: Transitions, errors: Tensor) -> Tensor:
+        return batch.memo[:, 0] * (1 + self.error_moments(errors)).clamp(1, MAX_MULTIPLIER)
+
+
+@entry
+def _episodic_bonuses(
+    memories: NDArray, typical: NDArray, features: NDArray, env: NDArray, step: NDArray, k: int
+) -> NDArray:
+    bonuses, capacity = np.ones(len(features)), memories.shape[2]
+    for row, owner in enumerate(env):
+        memory, stored = memories[owner], min(step[row] - 1, capacity)
+        nearest = _nearest(memory, stored, features[row], k)
+        memory[:, (step[row] - 1) % capacity] = features[row]
+        # An empty memory would give 1,000. It keeps the 1 that one identical neighbour gives.
+        if stored:
+            typical[owner] += np.array([nearest.sum(), len(nearest)])
+            mean = max(typical[owner, 0] / typical[owner, 1], 1e-12)
+            kernels = EPSILON / (np.maximum(nearest / mean - CLUSTER_DISTANCE, 0.0) + EPSILON)
+            similarity = np.sqrt(kernels.sum()) + COUNT_FLOOR
+            bonuses[row] = 1 / similarity if similarity <= MAX_SIMILARITY else 0.0
+    return bonuses
+
+
+@entry
+def _nearest(memory: NDArray, stored: int, point: NDArray, k: int) -> NDArray:
+    """The k smallest squared distances from a point to the first `stored` columns of a memory."""
+    distances, nearest = np.zeros(stored, np.float32), np.full(min(k, stored), np.inf)
+    for i, value in enumerate(point):
+        for j in range(stored):
+            distances[j] += (memory[i, j] - value) * (memory[i, j] - value)
+    # The latest states tend to be the nearest, so taking them first makes insertions rare.
+    for distance in distances[::-1]:
+        if distance < nearest[-1]:
+            for place, held in enumerate(nearest):
+                nearest[place], distance = min(held, distance), max(held, distance)
+    return nearest

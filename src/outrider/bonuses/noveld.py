@@ -12,15 +12,13 @@ from outrider.core.transitions import Transitions
 class NovelD(EpisodicallyCounted, RND):
     """r = max(n(s′) − α·n(s), 0)·1[N_ep(s′) = 1], with RND's novelty n = ‖f̂ − f‖."""
 
-    capturable = True
-
     class Options(LearningOptions, GridOptions):
         alpha: Fraction = 0.5
         """How much of the previous state's novelty is subtracted."""
 
     def reward(self, batch: Transitions) -> Tensor:
-        features = self.inputs(batch.obs)
-        before = (self.predictor(features) - self.target(features)).norm(dim=1)
+        inputs = self.inputs(batch.obs)
+        before = (self.predictor(inputs) - self.target(inputs)).norm(dim=1)
         rise = self.error(batch).norm(dim=1) - self.options.alpha * before
         return rise.clamp(min=0) * (batch.memo[:, 0] == 1)
 

@@ -9,7 +9,7 @@ from outrider.core.checks import Checked, Count, Rate, Width
 
 class Options(Checked):
     whole_stack: bool = False
-    """Whether the bonus sees all four Atari frames, instead of the newest."""
+    """Whether the bonus sees every frame of a 4×84×84 stack, instead of only the newest."""
 
 
 class NetworkOptions(Options):

@@ -13,8 +13,6 @@ FORWARD_WEIGHT, INVERSE_WEIGHT = 10.0, 0.1
 class RIDE(EpisodicallyCounted):
     """r = ‖φ(s′) − φ(s)‖ / √N_ep(s′)."""
 
-    capturable = True
-
     class Options(ModelOptions, GridOptions):
         pass
 
@@ -29,6 +27,5 @@ class RIDE(EpisodicallyCounted):
     def loss(self, batch: Transitions) -> Tensor:
         before, after = self.embedding.both(batch)
         forward = (self.model(before, batch.action) - after).norm(dim=1).mean()
-        return FORWARD_WEIGHT * forward + INVERSE_WEIGHT * self.embedding.inverse_loss(
-            before, after, batch.action
-        )
+        inverse = self.embedding.inverse_loss(before, after, batch.action)
+        return FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse

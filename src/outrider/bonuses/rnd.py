@@ -3,24 +3,19 @@
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.bonuses.base import encoder_hidden
-from outrider.bonuses.bonus import Bonus
+from outrider.bonuses.bonus import Bonus, new_encoder
 from outrider.core.transitions import Transitions
 
 
 class RND(Bonus):
     """r = mean((f̂(s′) − f(s′))²), where f is frozen and random and f̂ learns to predict it."""
 
-    capturable = True
     on_images = {"lr": 1e-4, "features": 512, "hidden": (512, 512)}
 
     def build(self) -> None:
-        features, hidden = self.options.features, self.options.hidden
         super().build()
-        self.target = self.network(features, encoder_hidden(self), "leaky_relu").requires_grad_(
-            False
-        )
-        self.predictor = self.network(features, hidden, "leaky_relu")
+        self.target = new_encoder(self, self.options.features, "leaky_relu").requires_grad_(False)
+        self.predictor = self.network(self.options.features, activation="leaky_relu")
 
     def frozen_features(self, batch: Transitions) -> Tensor:
         return self.target(self.inputs(batch.next_obs))

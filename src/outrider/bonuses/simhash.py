@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from outrider.bonuses.options import TableOptions
 from outrider.bonuses.parts.counted import Lifelong
@@ -18,9 +18,6 @@ from outrider.core.transitions import Transitions
 class SimHash(Lifelong):
     """r = 1/√(count of sign(A·s′)), with A fixed and standard normal."""
 
-    projection: Tensor
-    offset: Tensor
-
     class Options(TableOptions):
         bits: Width = 32
         """Length of the hash. More bits tell more states apart."""
@@ -32,19 +29,17 @@ class SimHash(Lifelong):
         self.build_hash(self.flat.width, shifted=self.flat.any_bounded)
 
     def build_hash(self, width: int, shifted: bool) -> None:
-        self.register_buffer("projection", torch.randn(width, self.options.bits))
-        self.register_buffer("offset", torch.randn(self.options.bits) * shifted)
+        self.projection = nn.Buffer(torch.randn(width, self.options.bits))
+        self.offset = nn.Buffer(torch.randn(self.options.bits) * shifted)
         self.counts = LifelongCounts(self.options.capacity)
 
-    def describe(self, rows: Tensor) -> Tensor:
+    def embed(self, rows: Tensor) -> Tensor:
         """The vector that is hashed."""
         return self.flat(rows)
 
     def keys(self, rows: Tensor) -> NDArray:
-        signs = (
-            in_slices(lambda piece: self.describe(piece) @ self.projection + self.offset, rows) > 0
-        )
-        return hash_rows(np.packbits(signs.cpu().numpy(), axis=1))
+        projected = in_slices(lambda piece: self.embed(piece) @ self.projection + self.offset, rows)
+        return hash_rows(np.packbits((projected > 0).cpu().numpy(), axis=1))
 
     def observe(self, arrivals: Transitions) -> None:
         self.on_arrival.append(self.counts.add(self.keys(arrivals.next_obs)))

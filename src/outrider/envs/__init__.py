@@ -2,6 +2,8 @@
 
 import gymnasium
 
+from outrider.envs.minigrid import readable as readable
+
 # id → (the function that builds its MDP, its time limit, a description)
 TASKS: dict[str, tuple[str, int | None, str]] = {
     "outrider/Maze-v0": ("mazes:maze", None, "A 53-step maze, or your own `layout`"),

@@ -18,15 +18,7 @@ class HindsightBonuses:
         self.buffer, self.bonuses = buffer, np.zeros_like(buffer.rewards)
         buffer.add, buffer._get_virtual_samples = self.add, self.relabelled_samples
 
-    def add(
-        self,
-        obs: Any,
-        next_obs: Any,
-        action: NDArray,
-        reward: NDArray,
-        done: NDArray,
-        infos: list[dict[str, Any]],
-    ) -> None:
+    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         self.bonuses[self.buffer.pos] = [info.get("intrinsic_reward", 0) for info in infos]
         type(self.buffer).add(self.buffer, obs, next_obs, action, reward, done, infos)
 

@@ -1,7 +1,5 @@
 """A bonus fed one step at a time."""
 
-import copy
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +7,7 @@ import torch
 from gymnasium import Space
 from numpy.typing import NDArray
 
-from outrider.bonuses.bonus import Bonus, add_rollout
+from outrider.bonuses.bonus import Bonus, add_packed
 from outrider.bonuses.factory import BonusLike, make_bonus
 from outrider.core.checks import check_range
 from outrider.core.errors import UsageError
@@ -20,109 +18,74 @@ DEFAULT_BETA = 0.01
 LEARN_EVERY = 256
 
 
-def stacked(steps: Sequence[Any]) -> Any:
-    """Alike values, or dictionaries and tuples of them, along a new leading axis."""
-    first = steps[0]
-    if isinstance(first, Mapping):
-        return {key: stacked([step[key] for step in steps]) for key in first}
-    if isinstance(first, tuple):
-        return tuple(map(stacked, zip(*steps, strict=True)))
-    return None if first is None else np.array(steps)
-
-
-def copied_actions(actions: Any, num_envs: int) -> NDArray:
-    """A row for each environment. Take it before the step, which may change actions in place."""
-    return as_array(actions).reshape(num_envs, -1).copy()
-
-
-def overwrite(batch: Any, row: int | NDArray, observation: Any) -> None:
-    """Put observations into rows of a batch. MiniGrid's sentences are left as they are."""
-    if isinstance(batch, np.ndarray):
-        batch[row] = observation
-    elif isinstance(batch, Mapping):
-        for key in batch:
-            overwrite(batch[key], row, observation[key])
-    elif not isinstance(observation, str):
-        for inner, own in zip(batch, observation, strict=True):
-            overwrite(inner, row, own)
+def bonus_for(
+    bonus: BonusLike | Bonus, spaces: tuple[Space, Space], options: dict[str, Any], **defaults: Any
+) -> Bonus:
+    """The user's bonus, made with their `options` unless it is made already."""
+    if not isinstance(bonus, Bonus):
+        known = {key: value for key, value in defaults.items() if value is not None}
+        bonus = make_bonus(bonus, *spaces, **known | options)
+    elif options:
+        raise UsageError(f"A bonus that is already made takes no options, but got {[*options]}.")
+    if (made_for := bonus.context.num_envs) != defaults["num_envs"]:
+        raise UsageError(f"The bonus was made for num_envs={made_for}, not {defaults['num_envs']}.")
+    return bonus
 
 
 class BonusStream:
-    """Scores steps whenever asked, but learns in batches, since tiny updates are slow and noisy."""
+    """Scores steps whenever asked, but learns in batches, since tiny updates are slow and noisy.
 
-    def __init__(
-        self,
-        bonus: BonusLike | Bonus,
-        beta: float,
-        observation_space: Space,
-        action_space: Space,
-        num_envs: int,
-        horizon: int | None,
-        options: dict[str, Any],
-    ):
+    `lead` is the observations' leading shape: (num_envs,), or () for a single environment.
+    """
+
+    def __init__(self, bonus: Bonus, beta: float, lead: tuple[int, ...]):
         check_range("beta", beta, 0, 1e12)
-        if not isinstance(bonus, Bonus):
-            options = {"horizon": horizon, **options} if horizon else options
-            bonus = make_bonus(bonus, observation_space, action_space, num_envs, **options)
-        elif options:
-            raise UsageError(
-                f"A bonus that is already made takes no options, but got {sorted(options)}."
-            )
-        self.bonus, self.driver = bonus, bonus.new_driver()
-        self.beta, self.obs = beta, None
+        self.bonus, self.driver, self.beta, self.lead = bonus, bonus.new_driver(), beta, lead
+        self.obs = bonus.context.observations.blank(bonus.context.num_envs)
         self._unscored: list[tuple[Any, ...]] = []
         self._unlearned: list[Transitions] = []
         self._n_unlearned = 0
 
-    def start(self, obs: Any, which: NDArray | None = None) -> None:
-        """The environments, or `which` of them, have been reset."""
-        self.obs = copy.deepcopy(obs)  # an environment may write its next one into the same array
+    def start(self, obs: Any, which: NDArray | None = None, only_those: bool = False) -> None:
+        """The environments, or `which` of them, were reset. `obs` may have `only_those` rows."""
+        if which is not None and only_those:
+            self.obs[which] = self._packed(obs, (int(which.sum()),))
+        else:
+            self.obs = self._packed(obs, self.lead)
         self.driver.restart_episodes(which)
 
-    def start_some(self, obs: Any, which: NDArray) -> None:
-        """Like `start`, where `obs` has rows only for the environments that were reset."""
-        overwrite(self.obs, which, obs)
-        self.driver.restart_episodes(which)
+    def choose(self, action: Any) -> None:
+        """Note the action before the step, since an environment may change it in place."""
+        rows = as_array(action).reshape(len(self.obs), -1)
+        self._action = self.bonus.context.actions.pack(rows, (len(rows),))
 
-    def add(
-        self,
-        action: NDArray,
-        obs: Any,
-        reward: Any,
-        done: NDArray,
-        finals: dict[int, Any],
-        valid: NDArray | None = None,
-    ) -> None:
-        """Note one step. `finals` has the true successors where `obs` starts a new episode."""
-        previous, self.obs = self.obs, copy.deepcopy(obs)
-        successors = copy.deepcopy(obs) if finals else self.obs
+    def add(self, obs: Any, reward: Any, done: Any, finals: dict, valid: Any = True) -> None:
+        """Note the step. `finals` has the true successors where `obs` starts a new episode."""
+        previous, self.obs = self.obs, self._packed(obs, self.lead)
+        next_obs = self.obs.copy() if finals else self.obs
         for env, final in finals.items():
-            overwrite(successors, env, final)
-        self._unscored.append(
-            (
-                previous,
-                action,
-                successors,
-                done.copy(),
-                valid,
-                None,
-                np.array(reward, float).reshape(done.shape),
-            )
-        )
+            next_obs[env] = self._packed(final, ())
+        columns = (np.full(len(next_obs), np.ravel(each), float) for each in (reward, done, valid))
+        self._unscored.append((previous, self._action, next_obs, *columns))
 
     @property
     def is_due_to_learn(self) -> bool:
         """Whether `score` would now end with an update."""
-        unscored = len(self._unscored) * self.bonus.context.num_envs
-        return self._n_unlearned + unscored >= LEARN_EVERY
+        return self._n_unlearned + len(self._unscored) * len(self.obs) >= LEARN_EVERY
 
     def score(self) -> NDArray:
         """β·r_i of the [T, N] steps that were added since the last call."""
-        steps, self._unscored = self._unscored, []
-        batch, scores = add_rollout(self.driver, *stacked(steps))
+        *rows, reward, done, valid = map(np.array, zip(*self._unscored, strict=True))
+        packed, self._unscored = [each.reshape(done.size, -1) for each in rows], []
+        columns = {"reward": reward, "done": done, "valid": valid}
+        batch, scores = add_packed(self.driver, packed, done.shape, **columns)
         if batch is not None:
             self._learn(batch)
         return self.beta * scores
+
+    def _packed(self, obs: Any, lead: tuple[int, ...]) -> NDArray:
+        # It is a copy, since an environment may write its next observation into the same array.
+        return self.bonus.context.observations.pack(obs, lead).copy()
 
     def _learn(self, batch: Transitions) -> None:
         self._unlearned.append(batch)
@@ -131,10 +94,8 @@ class BonusStream:
             return
         if len(self._unlearned) > 1:
             # Frozen features go stale as the input statistics move, so they are dropped.
-            columns = zip(
-                *((b.obs, b.action, b.next_obs, b.memo) for b in self._unlearned), strict=True
-            )
-            obs, action, next_obs, memo = map(torch.cat, columns)
+            kept = [(b.obs, b.action, b.next_obs, b.memo) for b in self._unlearned]
+            obs, action, next_obs, memo = map(torch.cat, zip(*kept, strict=True))
             batch = Transitions(obs, action, next_obs, memo=memo)
         self._unlearned, self._n_unlearned = [], 0
         self.driver.learn(batch)

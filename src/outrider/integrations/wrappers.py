@@ -13,8 +13,8 @@ from outrider.bonuses.bonus import Bonus
 from outrider.bonuses.factory import BonusLike
 from outrider.core.errors import UsageError
 from outrider.envs.final_observations import copying_final_observations
-from outrider.integrations.horizon import horizon_of, is_envpool, vector_horizon
-from outrider.integrations.stream import DEFAULT_BETA, BonusStream, copied_actions, stacked
+from outrider.envs.horizon import horizon_of, is_envpool, vector_horizon
+from outrider.integrations.stream import DEFAULT_BETA, BonusStream, bonus_for
 
 
 class BonusWrapper(gymnasium.Wrapper, RecordConstructorArgs):
@@ -32,28 +32,26 @@ class BonusWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         RecordConstructorArgs.__init__(self, bonus=bonus, beta=beta, **options)
         gymnasium.Wrapper.__init__(self, env)
         spaces = env.observation_space, env.action_space
-        self.stream = BonusStream(bonus, beta, *spaces, 1, horizon_of(env), options)
-        self.bonus = self.stream.bonus
+        self.bonus = bonus_for(bonus, spaces, options, num_envs=1, horizon=horizon_of(env))
+        self.stream = BonusStream(self.bonus, beta, ())
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**arguments)
-        self.stream.start(stacked([obs]))
+        self.stream.start(obs)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        chosen = copied_actions(action, 1)
+        self.stream.choose(action)
         obs, reward, terminated, truncated, info = self.env.step(action)
-        # Any of these three may come as an array of one element.
-        extrinsic = float(np.asarray(reward).item())
-        done = np.array([bool(terminated or truncated)])
-        self.stream.add(chosen, stacked([obs]), extrinsic, done, {})
-        bonus = self.stream.score().item()
+        self.stream.add(obs, reward, terminated or truncated, {})
+        # The reward may come as an array of one element.
+        extrinsic, bonus = float(np.asarray(reward).item()), self.stream.score().item()
         info = {**info, "extrinsic_reward": extrinsic, "intrinsic_reward": bonus}
         return obs, extrinsic + bonus, terminated, truncated, info
 
 
 class VectorBonusWrapper(VectorWrapper):
-    """The same for a vector environment, in any autoreset mode, with one bonus for all."""
+    """`BonusWrapper` for a vector environment, in any autoreset mode, with one bonus for all."""
 
     def __init__(
         self, env: VectorEnv, bonus: BonusLike | Bonus, beta: float = DEFAULT_BETA, **options: Any
@@ -62,26 +60,25 @@ class VectorBonusWrapper(VectorWrapper):
         core: Any = env.unwrapped
         if is_envpool(core) and core.config["batch_size"] != env.num_envs:
             raise UsageError("A bonus needs every environment at each step. Leave batch_size out.")
-        # The attribute first: every AtariVectorEnv writes its mode to one shared `metadata`.
+        # The attribute is preferred, since all instances of a class may share one `metadata`.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(core, "autoreset_mode", declared))
         spaces = env.single_observation_space, env.single_action_space
-        self.stream = BonusStream(bonus, beta, *spaces, env.num_envs, vector_horizon(env), options)
-        self.bonus = self.stream.bonus
+        sizes = {"num_envs": env.num_envs, "horizon": vector_horizon(env)}
+        self.bonus = bonus_for(bonus, spaces, options, **sizes)
+        self.stream = BonusStream(self.bonus, beta, (env.num_envs,))
         self._resetting = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         which = np.array((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
         obs, info = self.env.reset(seed=seed, options=options)
-        if is_envpool(self.unwrapped) and not which.all():
-            self.stream.start_some(obs, which)  # EnvPool returns only the rows that it has reset
-        else:
-            self.stream.start(obs, which)
+        # EnvPool returns only the rows that it has reset.
+        self.stream.start(obs, which, only_those=is_envpool(self.unwrapped))
         self._resetting &= ~which
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
-        chosen = copied_actions(actions, self.num_envs)
+        self.stream.choose(actions)
         same_step = self.mode == AutoresetMode.SAME_STEP
         guarded = same_step and isinstance(self.unwrapped, SyncVectorEnv)
         with copying_final_observations(self.unwrapped) if guarded else nullcontext():
@@ -89,7 +86,7 @@ class VectorBonusWrapper(VectorWrapper):
         done = terminated | truncated
         ended = np.flatnonzero(done).tolist() if same_step else []
         finals = {env: _final_observation(info, env) for env in ended}
-        self.stream.add(chosen, obs, reward, done, finals, valid=~self._resetting)
+        self.stream.add(obs, reward, done, finals, valid=~self._resetting)
         bonus = self.stream.score()[0]
         self._resetting = done & (self.mode == AutoresetMode.NEXT_STEP)
         return obs, reward + bonus, terminated, truncated, _with_parts(info, reward, bonus)

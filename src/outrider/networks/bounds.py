@@ -28,6 +28,6 @@ def useful(bounds: NDArray) -> NDArray:
 def is_faint(values: Tensor) -> Tensor:
     """Which of a batch are too dark to be pictures, in a shape that broadcasts against it.
 
-    MiniGrid declares its grids as 0 to 255, and on that scale they would all look black.
+    Grids of small numbers are often declared as 0 to 255, and on that scale they all look black.
     """
     return values.amax(tuple(range(1, values.ndim)), keepdim=True) <= FAINT

@@ -30,16 +30,17 @@ def _find(table: NDArray, key: np.uint64, era: int) -> np.void:
     return table[best]
 
 
+@inlined
+def _count(table: NDArray, key: np.uint64, era: int) -> int:
+    slot = _find(table, key, era)
+    known = slot["era"] == era and slot["key"] == key
+    slot["key"], slot["era"], slot["count"] = key, era, known * slot["count"] + 1
+    return slot["count"]
+
+
 @entry
-def _add(table: NDArray, keys: NDArray, era: int) -> NDArray:
-    """Count the keys in order, and return each one's count just after it was added."""
-    counts = np.zeros(len(keys), np.float32)
-    for row, key in enumerate(keys):
-        slot = _find(table, key, era)
-        known = slot["era"] == era and slot["key"] == key
-        slot["key"], slot["era"], slot["count"] = key, era, known * slot["count"] + 1
-        counts[row] = slot["count"]
-    return counts
+def _add(table: NDArray, keys: NDArray) -> NDArray:
+    return np.array([np.float32(_count(table, key, 1)) for key in keys])
 
 
 @entry
@@ -57,11 +58,14 @@ def _add_in_episodes(
 ) -> NDArray:
     counts, started = np.zeros(keys.shape, np.float32), 0
     for row, owner in enumerate(env):
+        table = tables[owner]
         if step[row] == 1:
             eras[owner] += 1
-            _add(tables[owner], start_keys[started], eras[owner])
+            for key in start_keys[started]:
+                _count(table, key, eras[owner])
             started += 1
-        counts[row] = _add(tables[owner], keys[row], eras[owner])
+        for column in range(keys.shape[1]):
+            counts[row, column] = _count(table, keys[row, column], eras[owner])
     return counts
 
 
@@ -74,7 +78,7 @@ class LifelongCounts(Stateful):
 
     def add(self, keys: NDArray) -> NDArray:
         """Count the keys in order, and return each one's 1/√N just after it was counted."""
-        return _add(self.table[0], keys, 1) ** -0.5
+        return _add(self.table[0], keys) ** -0.5
 
     def inverse_root(self, keys: NDArray) -> NDArray:
         """1/√N, with a state never seen counted as seen once."""

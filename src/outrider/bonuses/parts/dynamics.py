@@ -6,14 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.base import encoder_hidden
-from outrider.bonuses.bonus import Bonus
+from outrider.bonuses.bonus import Bonus, new_encoder
 from outrider.core.transitions import Transitions
 from outrider.networks.encoder import MLP, in_bfloat16
 
 
 class Model(MLP):
-    """One wide hidden layer, which is most of these bonuses' work on vectors."""
+    """One wide hidden layer. It may run in bfloat16, since on vectors it is most of the work."""
 
     def __init__(self, bonus: Bonus, n_in: int, n_out: int, last_gain: float):
         super().__init__([n_in, bonus.options.model_width, n_out], last_gain=last_gain)
@@ -30,7 +29,7 @@ class Embedding(nn.Module):
     def __init__(self, bonus: Bonus):
         super().__init__()
         options, self.actions, self.inputs = bonus.options, bonus.context.actions, bonus.inputs
-        self.encoder = bonus.network(options.features, encoder_hidden(bonus))
+        self.encoder = new_encoder(bonus, options.features)
         self.inverse = Model(bonus, 2 * options.features, self.actions.n_features, last_gain=0.1)
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -53,10 +52,8 @@ class ForwardModel(nn.Module):
 
     def __init__(self, bonus: Bonus):
         super().__init__()
-        options, self.actions = bonus.options, bonus.context.actions
-        self.layers = Model(
-            bonus, options.features + self.actions.n_features, options.features, last_gain=1.0
-        )
+        size, self.actions = bonus.options.features, bonus.context.actions
+        self.layers = Model(bonus, size + self.actions.n_features, size, last_gain=1.0)
 
     def forward(self, before: Tensor, action: Tensor) -> Tensor:
         return self.layers(torch.cat([before, self.actions.features(action)], dim=1))

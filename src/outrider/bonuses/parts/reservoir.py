@@ -1,21 +1,18 @@
 """A memory of fixed size that holds an even sample of everything added to it."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from outrider.networks.state import Stateful
 
 
 class Reservoir(Stateful):
-    items: Tensor
     saved = ("seen",)
 
     def __init__(self, capacity: int, example: Tensor):
         super().__init__()
-        self.register_buffer("items", example.new_zeros(capacity, *example.shape))
-        self.seen = 0
+        self.items, self.seen = nn.Buffer(example.new_zeros(capacity, *example.shape)), 0
 
     @property
     def contents(self) -> Tensor:
@@ -28,14 +25,12 @@ class Reservoir(Stateful):
         """
         numbers = np.arange(self.seen, self.seen + len(batch))
         slots = np.where(numbers < len(self.items), numbers, rng.integers(numbers + 1))
-        # Where two want one slot, the later wins, as it would one at a time.
-        distinct, rows = np.unique(slots[::-1], return_index=True)
+        # Where two items draw one slot, the later takes it, as it would if they came one at a time.
+        distinct, from_end = np.unique(slots[::-1], return_index=True)
         kept = distinct < len(self.items)
-        self.items[torch.from_numpy(distinct[kept])] = batch[
-            torch.from_numpy(len(batch) - 1 - rows[kept])
-        ]
+        self.items[distinct[kept]] = batch[-1 - from_end[kept]]
         self.seen += len(batch)
         return slots
 
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
-        return self.items[torch.from_numpy(rng.integers(len(self.contents), size=count))]
+        return self.items[rng.integers(len(self.contents), size=count)]

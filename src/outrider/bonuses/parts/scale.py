@@ -1,50 +1,14 @@
 """The running divisor that puts every bonus on one scale."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.jit import entry
 from outrider.networks.state import Stateful
 
-# How many steps "recent" averages over, and its discount.
-RECENT, RECENT_GAMMA = 40_000.0, 0.98
-# The discount of "returns", as in RND.
-GAMMA = 0.99
-
-
-@entry
-def filter_returns(carried: NDArray, bonuses: NDArray, env: NDArray, gamma: float) -> NDArray:
-    """u ← γ·u + r, forward in time within each environment. Episodes do not reset it."""
-    returns = np.zeros(len(bonuses))
-    for row in range(len(bonuses)):
-        carried[env[row]] = gamma * carried[env[row]] + bonuses[row]
-        returns[row] = carried[env[row]]
-    return returns
-
-
-@entry
-def _divisor(count: int, mean: float, variance: float, of_returns: bool) -> float:
-    # The first few returns have next to no spread, so the mean stands in for it and fades.
-    mean_weight = 1 / max(count, 1) if of_returns else 1.0
-    square = variance + mean_weight * mean * mean
-    return math.sqrt(square) if square > 0 else 1.0
-
-
-@entry
-def _running_divisors(
-    count: int, mean: float, variance: float, of_returns: bool, window: float, samples: NDArray
-) -> tuple[int, float, float, NDArray]:
-    """Welford's update. Returns the new statistics, and the divisor after each sample."""
-    divisors = np.zeros(len(samples))
-    for row, sample in enumerate(samples):
-        count += 1
-        shift = sample - mean
-        mean += shift / min(count, window)
-        variance += (shift * (sample - mean) - variance) / min(count, window)
-        divisors[row] = _divisor(count, mean, variance, of_returns)
-    return count, mean, variance, divisors
+# For each method: the discount of the sums that it measures, and over how many it averages.
+METHODS = {"rms": (0.0, np.inf), "returns": (0.99, np.inf), "recent": (0.98, 40_000.0)}
+METHODS["none"] = METHODS["rms"]
 
 
 class Scale(Stateful):
@@ -57,8 +21,7 @@ class Scale(Stateful):
 
     def __init__(self, method: str, num_envs: int):
         super().__init__()
-        self.method = method
-        self.carried = np.zeros(num_envs)
+        self.method, self.carried = method, np.zeros(num_envs)
         self.count, self.mean, self.variance = 0, 0.0, 0.0
 
     def update(self, bonuses: NDArray, env: NDArray) -> NDArray:
@@ -66,19 +29,47 @@ class Scale(Stateful):
 
         No bonus is scaled by later ones, so the result does not depend on the size of the batch.
         """
-        samples = bonuses.astype(np.float64)
-        if not np.isfinite(samples).all():
+        if not np.isfinite(bonuses).all():
             raise FloatingPointError("The bonus is NaN or infinite; its network may have diverged.")
-        window, gamma = (RECENT, RECENT_GAMMA) if self.method == "recent" else (1e300, GAMMA)
-        if self.method in ("returns", "recent"):
-            samples = filter_returns(self.carried, samples, env, gamma)
+        gamma, window = METHODS[self.method]
+        returns = filter_returns(self.carried, bonuses, env, gamma)
         self.count, self.mean, self.variance, divisors = _running_divisors(
-            self.count, self.mean, self.variance, self.method == "returns", window, samples
+            self.count, self.mean, self.variance, self.method == "returns", window, returns
         )
         return bonuses if self.method == "none" else (bonuses / divisors).astype(np.float32)
 
     @property
     def divisor(self) -> float:
-        if self.method == "none":
-            return 1.0
-        return _divisor(self.count, self.mean, self.variance, self.method == "returns")
+        divisor = _divisor(self.count, self.mean, self.variance, self.method == "returns")
+        return 1.0 if self.method == "none" else divisor
+
+
+@entry
+def filter_returns(carried: NDArray, bonuses: NDArray, env: NDArray, gamma: float) -> NDArray:
+    """u ← γ·u + r, forward in time within each environment. Episodes do not reset it."""
+    returns = np.zeros(len(bonuses))
+    for row, owner in enumerate(env):
+        returns[row] = carried[owner] = gamma * carried[owner] + bonuses[row]
+    return returns
+
+
+@entry
+def _divisor(count: int, mean: float, variance: float, is_deviation: bool) -> float:
+    # The first few returns have next to no spread, so their mean stands in for it and then fades.
+    mean_weight = 1 / max(count, 1) if is_deviation else 1.0
+    return np.sqrt(variance + mean_weight * mean * mean) or 1.0
+
+
+@entry
+def _running_divisors(
+    count: int, mean: float, variance: float, is_deviation: bool, window: float, samples: NDArray
+) -> tuple[int, float, float, NDArray]:
+    """Welford's update. Returns the new statistics, and the divisor after each sample."""
+    divisors = np.zeros(len(samples))
+    for row, sample in enumerate(samples):
+        count += 1
+        shift = sample - mean
+        mean += shift / min(count, window)
+        variance += (shift * (sample - mean) - variance) / min(count, window)
+        divisors[row] = _divisor(count, mean, variance, is_deviation)
+    return count, mean, variance, divisors
