@@ -127,19 +127,16 @@ def test_theorem_5_the_bonus_rises_along_the_learned_path():
     )
 
 
-def test_section_5_3s_potential_is_a_function_of_time_and_not_of_state():
-    omega, times = 0.3, np.arange(1, 7)
+def test_section_5_3s_potential_is_of_time_and_shifts_every_value_at_a_time_alike():
+    omega = 0.3
     potential = np.array(
-        [sum(omega * i / GAMMA ** (t + 1 - i) for i in range(t + 1)) for t in range(7)]
+        [sum(omega * i / GAMMA ** (t + 1 - i) for i in range(t + 1)) for t in range(LIMIT + 1)]
     )
-    np.testing.assert_allclose(GAMMA * potential[1:] - potential[:-1], omega * times)
-
-    def misfit(states):
-        """How far the best potential over states is from giving ω·t along this trajectory."""
-        shaping = GAMMA * np.eye(7)[states[1:]] - np.eye(7)[states[:-1]]
-        return np.abs(shaping @ np.linalg.lstsq(shaping, omega * times)[0] - omega * times).max()
-
-    assert misfit([0, 1, 2, 3, 4, 5, 6]) < 1e-9 and misfit([0, 1, 0, 1, 2, 3, 4]) > 0.29
+    # Shaping by a potential Φ adds γ^(steps left)·Φ(end) − Φ(now) to each value.
+    shifts = GAMMA ** np.arange(LIMIT, 0, -1) * potential[LIMIT] - potential[:LIMIT]
+    plain, shaped = (solver.optimal_q(with_clock(FAR_END, weight), GAMMA) for weight in (0, omega))
+    by_time = (shaped - plain).reshape(LIMIT, -1)
+    np.testing.assert_allclose(by_time, np.broadcast_to(shifts[:, None], by_time.shape))
 
 
 def settled(name, space, draw_episodes):
@@ -150,6 +147,13 @@ def settled(name, space, draw_episodes):
         obs, action = draw_episodes(rng)
         bonuses = bonus.process(obs[:-1], action, obs[1:], done)
     return bonuses, obs[1:]
+
+
+def test_dance_pays_a_states_mean_arrival_time_and_not_the_time_of_each_visit():
+    path = np.array([0, 1, 2, 3, 4, 5, 4, 3, 2, 1, 6])[:, None].repeat(16, axis=1)
+    bonuses, _ = settled("dance", spaces.Discrete(7), lambda rng: (path, 0 * path[1:]))
+    # States 1 to 5 are reached at step 5 on average, and state 6 at step 10.
+    assert bonuses[:, 0] == pytest.approx([0.5] * 9 + [1], abs=0.03)
 
 
 def test_with_a_clock_in_view_dance_reads_the_clock_and_ignores_progress():
