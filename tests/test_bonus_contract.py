@@ -347,6 +347,49 @@ def test_what_cannot_be_restored_is_named(late):
         make(Lazy).load_state_dict(saved.state_dict())
 
 
+class Noting(outrider.Bonus):
+    """Has nothing but the three methods and a weight, and notes which columns each is given."""
+
+    def build(self):
+        self.weight, self.given = torch.nn.Parameter(torch.ones(())), {}
+
+    def note(self, method, batch):
+        self.given[method] = {key for key, value in batch._asdict().items() if value is not None}
+
+    def observe(self, arrivals):
+        self.note("observe", arrivals)
+        return 10 * arrivals.step + arrivals.env
+
+    def reward(self, batch):
+        self.note("reward", batch)
+        seen = self.context.observations.unpack(batch.next_obs)
+        return self.weight * batch.memo[:, 0] + seen[:, 0]
+
+    def loss(self, batch):
+        self.note("loss", batch)
+        return self.weight * batch.memo.mean()
+
+
+@pytest.mark.parametrize("reward", [None, np.ones((3, 3))])
+def test_the_three_methods_get_what_the_manual_says(reward):
+    bonus, (obs, action, next_obs, _) = make(Noting, normalize=False, lr=0.25), rollout(length=3)
+    bonuses = bonus.process(obs, action, next_obs, np.eye(3), reward=reward)
+    memos = [[10, 11, 12], [10, 21, 22], [20, 11, 32]]
+    np.testing.assert_allclose(bonuses, memos + next_obs[..., 0], rtol=1e-6)
+    assert bonus.weight.item() == pytest.approx(1 - 0.25)  # Adam's first step is its rate
+    assert bonus.given["observe"] >= {"obs", "action", "next_obs", "env", "step"}
+    assert ("reward" in bonus.given["observe"]) == (reward is not None)
+    for method in ("reward", "loss"):
+        assert bonus.given[method] - {"features"} == {"obs", "action", "next_obs", "memo"}
+
+
+@pytest.mark.parametrize("name", ["scale", "elapsed", "memo_width", "optimiser"])
+def test_a_name_that_the_driver_uses_is_refused(name):
+    clashing = type("Clashing", (Counting,), {"build": lambda self: setattr(self, name, 0)})
+    with pytest.raises(outrider.UsageError, match=f"Rename Clashing.{name}"):
+        make(clashing)
+
+
 def test_pixels_that_were_already_scaled_are_refused():
     space = spaces.Box(0, 255, (9, 9, 3), np.uint8)
     obs, action, next_obs, done = rollout(observations=space)

@@ -137,6 +137,13 @@ def test_the_bonus_reaches_replay(algorithm, normalise):
     assert type(model).load("model").num_timesteps == 12
 
 
+def test_a_bonus_that_was_made_for_another_number_of_environments_is_refused():
+    env = Counter()
+    bonus = outrider.make_bonus("rnd", env.observation_space, env.action_space, num_envs=2)
+    with pytest.raises(outrider.UsageError, match="num_envs=2, not 1"):
+        outrider.BonusWrapper(env, bonus)
+
+
 def test_a_second_bonus_is_refused():
     model, _ = model_of("A2C", "all")
     with pytest.raises(outrider.UsageError, match="already has a bonus"):

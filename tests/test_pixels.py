@@ -68,6 +68,19 @@ def test_scout_pays_the_whole_and_the_root_of_the_tiles_and_starts_anew_at_a_rew
     assert bonus.new_driver().score(batch).tolist() == scores.ravel().tolist()
 
 
+def test_scout_finds_the_tile_means_of_each_frame_once(monkeypatch):
+    bonus, sizes = raw("scout", SCREEN), []
+
+    def counting(images):
+        sizes.append(len(images))
+        return tile_means(images)
+
+    monkeypatch.setattr("outrider.bonuses.parts.keys.tile_means", counting)
+    path, zeros = np.array([lit(tile) for tile in range(7)])[:, None], np.zeros((6, 1), int)
+    bonus.process(path[:-1], zeros, path[1:], zeros)
+    assert sum(sizes) == len(path)
+
+
 def test_the_recent_scale_keeps_a_fading_bonus_worth_about_1():
     scale, env = Scale("recent", 1), np.zeros(600_000, int)
     scale.update(np.ones(1000), env[:1000])
