@@ -29,7 +29,8 @@ def freeze_attributes(owner: Any, seen: set[int]) -> dict[str, Any]:
         seen.add(id(value))
         return "helper", freeze_attributes(value, seen) if is_new else None
 
-    unsaved = {*_MODULE_ATTRIBUTES, *owner.unsaved} if isinstance(owner, nn.Module) else set()
+    is_bonus = isinstance(owner, nn.Module)
+    unsaved = {*_MODULE_ATTRIBUTES, *owner.unsaved} if is_bonus else set()
     state = {}
     for name in sorted(vars(owner).keys() - unsaved):
         with suppress(NotData, RecursionError):

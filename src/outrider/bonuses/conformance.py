@@ -132,9 +132,8 @@ def _seeding(make: partial[Bonus], rollout: partial[list]) -> str | None:
     def global_state() -> Any:
         return torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()  # noqa: NPY002
 
-    before, results = global_state(), []
-    for bonus in (make(), make()):
-        results.append([bonus.process(*rollout(seed)) for seed in range(3)])
+    before = global_state()
+    first, second = ([b.process(*rollout(seed)) for seed in range(3)] for b in (make(), make()))
     if not data_equivalence(before, global_state(), exact=True):
         return "the bonus draws from a global random generator; use self.rng"
-    return None if np.array_equal(*results) else "two bonuses with one seed differ"
+    return None if np.array_equal(first, second) else "two bonuses with one seed differ"

@@ -17,8 +17,9 @@ def _mix(key: np.uint64, word: np.uint64) -> np.uint64:
 @entry
 def _hash_words(words: NDArray) -> NDArray:
     keys = np.full(len(words), GOLDEN)
-    for row, column in np.ndindex(words.shape):
-        keys[row] = _mix(keys[row], words[row, column])
+    for row in range(len(words)):
+        for word in words[row]:
+            keys[row] = _mix(keys[row], word)
     return keys ^ (keys >> np.uint64(29))
 
 
