@@ -1,5 +1,7 @@
 """A bonus fed one step at a time."""
 
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,7 @@ class BonusStream:
         self.bonus, self.driver, self.beta, self.lead = bonus, bonus.new_driver(), beta, lead
         self.obs = bonus.context.observations.blank(bonus.context.num_envs)
         self._unscored: list[tuple[Any, ...]] = []
+        self._finals: dict[int, Any] = {}
         self._unlearned: list[Transitions] = []
         self._n_unlearned = 0
 
@@ -51,22 +54,20 @@ class BonusStream:
         if which is not None and only_those:
             self.obs[which] = self._packed(obs, (int(which.sum()),))
         else:
-            self.obs = self._packed(obs, self.lead)
+            self.obs = self._packed(obs, self.lead).copy()
         self.driver.restart_episodes(which)
 
     def choose(self, action: Any) -> None:
         """Note the action before the step, since an environment may change it in place."""
-        rows = as_array(action).reshape(len(self.obs), -1)
-        self._action = self.bonus.context.actions.pack(rows, (len(rows),))
+        self._action = as_array(action).reshape(len(self.obs), -1).copy()
 
-    def add(self, obs: Any, reward: Any, done: Any, finals: dict, valid: Any = True) -> None:
+    def add(self, obs: Any, reward: Any, done: Any, finals: dict, valid: Any = None) -> None:
         """Note the step. `finals` has the true successors where `obs` starts a new episode."""
-        previous, self.obs = self.obs, self._packed(obs, self.lead)
-        next_obs = self.obs.copy() if finals else self.obs
         for env, final in finals.items():
-            next_obs[env] = self._packed(final, ())
-        columns = (np.full(len(next_obs), np.ravel(each), float) for each in (reward, done, valid))
-        self._unscored.append((previous, self._action, next_obs, *columns))
+            self._finals[len(self._unscored) * len(self.obs) + env] = deepcopy(final)
+        reward, done = np.array(reward, float).ravel(), np.array(done).ravel()
+        # An environment may write its next observation into the same array.
+        self._unscored.append((deepcopy(obs), self._action, reward, done, valid))
 
     @property
     def is_due_to_learn(self) -> bool:
@@ -75,8 +76,13 @@ class BonusStream:
 
     def score(self) -> NDArray:
         """β·r_i of the [T, N] steps that were added since the last call."""
-        *rows, reward, done, valid = map(np.array, zip(*self._unscored, strict=True))
-        packed, self._unscored = [each.reshape(done.size, -1) for each in rows], []
+        (obs, action, reward, done, valid), self._unscored = _stacked(self._unscored), []
+        next_obs = self._packed(obs, (len(done), *self.lead))
+        obs, self.obs = np.split(np.vstack([self.obs, next_obs]), [len(next_obs)])
+        finals, self._finals = self._finals, {}
+        if finals:
+            next_obs[[*finals]] = self._packed(_stacked([*finals.values()]), (len(finals),))
+        packed = [obs, self.bonus.context.actions.pack(action, done.shape), next_obs]
         columns = {"reward": reward, "done": done, "valid": valid}
         batch, scores = add_packed(self.driver, packed, done.shape, **columns)
         if batch is not None:
@@ -84,8 +90,7 @@ class BonusStream:
         return self.beta * scores
 
     def _packed(self, obs: Any, lead: tuple[int, ...]) -> NDArray:
-        # It is a copy, since an environment may write its next observation into the same array.
-        return self.bonus.context.observations.pack(obs, lead).copy()
+        return self.bonus.context.observations.pack(obs, lead)
 
     def _learn(self, batch: Transitions) -> None:
         self._unlearned.append(batch)
@@ -99,3 +104,13 @@ class BonusStream:
             batch = Transitions(obs, action, next_obs, memo=memo)
         self._unlearned, self._n_unlearned = [], 0
         self.driver.learn(batch)
+
+
+def _stacked(steps: Sequence[Any]) -> Any:
+    """Alike values, or dictionaries and tuples of them, along a new leading axis."""
+    first = steps[0]
+    if isinstance(first, Mapping):
+        return {key: _stacked([step[key] for step in steps]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map(_stacked, zip(*steps, strict=True)))
+    return None if first is None else np.array(steps)
