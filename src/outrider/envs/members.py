@@ -64,7 +64,7 @@ class Members:
         self.obs, self.firsts = list(iterate(self.space, obs)), {}
         lasts, infos, done = list(self.obs), _split(info, self.count), terminated | truncated
         if self.same_step:
-            for index in np.flatnonzero(done):
+            for index in np.flatnonzero(done).tolist():
                 own = infos[index]
                 if "final_obs" not in own:
                     raise RunError('With same-step autoreset, the info must hold "final_obs".')
@@ -87,7 +87,7 @@ class Members:
         witness = self.ended.argmin()
         before = copy.deepcopy(self.obs[witness])
         obs, info = reset_some(self.envs, self.ended)
-        rows, ended = list(iterate(self.space, obs)), self.ended.nonzero()[0]
+        rows, ended = list(iterate(self.space, obs)), np.flatnonzero(self.ended).tolist()
         firsts = list(zip(rows, _split(info, len(rows)), strict=True))
         if len(rows) == self.count:  # EnvPool returns only the rows that it has reset
             firsts = [firsts[index] for index in ended]

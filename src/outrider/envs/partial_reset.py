@@ -39,15 +39,15 @@ def reset_some(envs: VectorEnv, which: NDArray) -> tuple[Any, Any]:
     return result
 
 
-def _reset_normaliser(wrapper: Any, which: NDArray, **arguments: Any) -> tuple[Any, Any]:
+def _reset_normaliser(env: Any, which: NDArray, **arguments: Any) -> tuple[Any, Any]:
     """Its statistics are held still, or the others' observations would be counted twice."""
-    obs, info = wrapper.env.reset(**arguments)
-    updates, wrapper.update_running_mean = wrapper.update_running_mean, False
-    obs, wrapper.update_running_mean = wrapper.observations(obs), updates
+    obs, info = env.env.reset(**arguments)
+    updates, env.update_running_mean = env.update_running_mean, False
+    obs, env.update_running_mean = env.observations(obs), updates
     return obs, info
 
 
-def _reset_carts(carts: Any, which: NDArray, **arguments: Any) -> tuple[Any, Any]:
-    carts.state[:, which] = carts.np_random.uniform(carts.low, carts.high, (4, which.sum()))
-    carts.steps[which], carts.prev_done[which] = 0, False
-    return carts.state.T.astype(np.float32), {}
+def _reset_carts(env: Any, which: NDArray, **arguments: Any) -> tuple[Any, Any]:
+    env.state[:, which] = env.np_random.uniform(env.low, env.high, (4, which.sum()))
+    env.steps[which], env.prev_done[which] = 0, False
+    return env.state.T.astype(np.float32), {}

@@ -63,9 +63,7 @@ class ProcessEnvs(VectorEnv):
 
     def restart(self, which: NDArray) -> Observations:
         self._ask("restart", [(own[None],) for own in which])
-        return concatenate(
-            [first for first, own in zip(self._answers(), which, strict=True) if own]
-        )
+        return concatenate([first for first in self._answers() if first is not None])
 
     def statistics(self) -> dict[str, NDArray]:
         self._ask("statistics", [()] * self.num_envs)

@@ -43,12 +43,12 @@ def rules_from(settings: DynaSettings) -> Rules:
 class Agent(NamedTuple):
     rules: Rules
     behaviour: behaviour.Behaviour
-    model: model.Model
     bonus: bonuses.Bonus
     # The tables have one row more than there are states: the end of an episode, worth 0.
     exploiter: NDArray
     explorer: NDArray  # the same array as `exploiter` when integrated
     tried: NDArray  # (state, action) of every tried pair; row 0 holds their number
+    model: model.Model  # last, since it alone is replaced when it grows
 
 
 @entry
@@ -63,11 +63,11 @@ def create(rules: Rules, n_states: int, n_actions: int, key: np.uint64) -> Agent
     return Agent(
         rules,
         behaviour.new_behaviour(rules.habits, key),
-        world,
         bonuses.new_bonus(rules.formula, rules.untried_novelty, horizon, n_states + 1, n_actions),
         exploiter,
         tables.new_table(n_states + 1, n_actions) if rules.decoupled else exploiter,
         np.zeros((world.pairs.size + 1, 2), np.uint32),
+        world,
     )
 
 
@@ -164,16 +164,7 @@ def is_full(agent: Agent) -> bool:
 
 @entry
 def grown(agent: Agent) -> Agent:
-    world = model.with_more_outcomes(agent.model)
-    return Agent(
-        agent.rules,
-        agent.behaviour,
-        world,
-        agent.bonus,
-        agent.exploiter,
-        agent.explorer,
-        agent.tried,
-    )
+    return Agent(*agent[:-1], model.with_more_outcomes(agent.model))
 
 
 @inlined

@@ -16,26 +16,20 @@ from outrider.tabular.world import compile_world
 def train(job: Job, signals: NDArray) -> Results:
     settings, task = job.settings, job.task
     kernels = kernel.kernels_for(importlib.import_module(f"outrider.tabular.{settings.learner}"))
-    rules = kernels.learner.rules_from(settings)
     schedule = plan_schedule(job.steps, settings.eval_every)
     records = new_records(len(job.seeds), schedule, task)
     notes = []
     if task.mdp:
-        protocol = kernel.Protocol(
-            schedule,
-            settings.gamma,
-            settings.horizon,
-            settings.eval_episodes,
-            settings.final_episodes,
-        )
-        world, keys = compile_world(task.mdp), stream_keys(job.seeds)
-        kernels.train(rules, world, protocol, keys[:0], records, signals)  # compiles, untimed
+        evaluation = settings.model_dump(include=set(kernel.Setup._fields))
+        setup = kernel.Setup(compile_world(task.mdp), schedule, records, signals, **evaluation)
+        rules, keys = kernels.learner.rules_from(settings), stream_keys(job.seeds)
+        kernels.train(rules, setup, keys[:0])  # compiles, untimed
         start = time.perf_counter()
-        kernels.train(rules, world, protocol, keys, records, signals)
+        kernels.train(rules, setup, keys)
     else:
         start = time.perf_counter()
         for row in range(len(job.seeds)):
-            notes += stepped.train_seed(job, row, kernels, rules, schedule, records, signals)
+            notes += stepped.train_seed(job, row, kernels, schedule, records, signals)
     if signals[STOP]:
         raise Stopped
     results = as_results(records, job.seeds, schedule, task.census, time.perf_counter() - start)

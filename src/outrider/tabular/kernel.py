@@ -35,8 +35,13 @@ CURSOR = np.dtype(
 )
 
 
-class Protocol(NamedTuple):
+class Setup(NamedTuple):
+    """What all the seeds of a job share."""
+
+    world: worlds.World
     schedule: Schedule
+    records: Records
+    signals: NDArray
     gamma: float
     horizon: int
     eval_episodes: int
@@ -73,17 +78,10 @@ def _interact(learner: ModuleType, agent: Any, world: worlds.World, run: Run, un
 
 
 @inlined
-def _advance(
-    learner: ModuleType,
-    agent: Any,
-    world: worlds.World,
-    protocol: Protocol,
-    run: Run,
-    records: Records,
-    signals: NDArray,
-) -> bool:
+def _advance(learner: ModuleType, agent: Any, setup: Setup, run: Run) -> bool:
     """Train and measure up to the next point of the curves. False if the agent needs room."""
-    cursor, totals, schedule = run.cursor[0], run.tally.totals[0], protocol.schedule
+    cursor, totals, schedule = run.cursor[0], run.tally.totals[0], setup.schedule
+    world, records = setup.world, setup.records
     point, evaluation = cursor["point"], (0.0, 0.0, 0.0)
     while totals["steps"] < schedule.curve_steps[point]:
         until = min(cursor["next_evaluation"], schedule.curve_steps[point])
@@ -91,13 +89,13 @@ def _advance(
             return False
         if until == cursor["next_evaluation"]:
             evaluation = worlds.evaluate(
-                learner, agent, world, cursor["phase"], run.examiner, protocol.eval_episodes
+                learner, agent, world, cursor["phase"], run.examiner, setup.eval_episodes
             )
             totals["aulc"] += evaluation[1]
             cursor["next_evaluation"] += schedule.eval_every
     if point + 1 == len(schedule.curve_steps):
         evaluation = worlds.evaluate(
-            learner, agent, world, cursor["phase"], run.examiner, protocol.final_episodes
+            learner, agent, world, cursor["phase"], run.examiner, setup.final_episodes
         )
         record_end(learner, agent, run.tally, records, run.row)
 
@@ -108,37 +106,22 @@ def _advance(
         record_frame(learner, agent, run.tally, records, cursor["frame"])
         cursor["frame"] += 1
     cursor["point"], cursor["bonus"] = point + 1, 0.0
-    signals[STEPS_DONE] += elapsed
+    setup.signals[STEPS_DONE] += elapsed
     return True
 
 
 @outlined
-def _finish(
-    learner: ModuleType,
-    agent: Any,
-    world: worlds.World,
-    protocol: Protocol,
-    run: Run,
-    records: Records,
-    signals: NDArray,
-) -> bool:
+def _finish(learner: ModuleType, agent: Any, setup: Setup, run: Run) -> bool:
     """Train to the end, or until told to stop. False if the agent needs room first."""
-    while run.cursor[0]["point"] < len(protocol.schedule.curve_steps) and not signals[STOP]:
-        if not _advance(learner, agent, world, protocol, run, records, signals):
+    while run.cursor[0]["point"] < len(setup.schedule.curve_steps) and not setup.signals[STOP]:
+        if not _advance(learner, agent, setup, run):
             return False
     return True
 
 
 @register_jitable
-def _train(
-    learner: ModuleType,
-    rules: Any,
-    world: worlds.World,
-    protocol: Protocol,
-    keys: NDArray,
-    records: Records,
-    signals: NDArray,
-) -> None:
+def _train(learner: ModuleType, rules: Any, setup: Setup, keys: NDArray) -> None:
+    world = setup.world
     _, n_states, n_actions, _ = world.outcomes.shape
     for row in range(len(keys)):
         agent = learner.create(rules, n_states, n_actions, keys[row, LEARNER])
@@ -147,12 +130,12 @@ def _train(
             np.zeros(1, CURSOR),
             np.zeros(1, np.uint64),
             tallies.new_tally(1, n_states, n_actions),
-            worlds.new_examiner(world, protocol.gamma, protocol.horizon, keys[row, EVALUATION]),
+            worlds.new_examiner(world, setup.gamma, setup.horizon, keys[row, EVALUATION]),
         )
         run.generator[0] = keys[row, ENVIRONMENT]
         run.cursor[0]["state"] = worlds.first_state(world, run.generator)
-        run.cursor[0]["next_evaluation"] = protocol.schedule.eval_every
-        while not _finish(learner, agent, world, protocol, run, records, signals):
+        run.cursor[0]["next_evaluation"] = setup.schedule.eval_every
+        while not _finish(learner, agent, setup, run):
             agent = learner.grown(agent)
 
 
@@ -169,8 +152,8 @@ class Kernels(NamedTuple):
 
 @functools.cache
 def kernels_for(learner: ModuleType) -> Kernels:
-    def train(*arguments: Any) -> None:
-        _train(learner, *arguments)
+    def train(rules: Any, setup: Setup, keys: NDArray) -> None:
+        _train(learner, rules, setup, keys)
 
     def act(agent: Any, state: int) -> int:
         return learner.act(agent, np.uint32(state))

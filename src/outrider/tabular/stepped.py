@@ -50,18 +50,13 @@ class _Numbered:
 
 
 def train_seed(
-    job: Job,
-    row: int,
-    kernels: Kernels,
-    rules: Any,
-    schedule: Schedule,
-    records: Records,
-    signals: NDArray,
+    job: Job, row: int, kernels: Kernels, schedule: Schedule, records: Records, signals: NDArray
 ) -> list[str]:
     """Returns notes for the report."""
     seed, settings, task = int(job.seeds[row]), job.settings, job.task
     key = stream_keys([seed])[0, Stream.LEARNER]
-    agent = kernels.learner.create(rules, *task.table_shape, key)
+    assert task.table_shape
+    agent = kernels.learner.create(kernels.learner.rules_from(settings), *task.table_shape, key)
     tally, evaluator = tallies.new_tally(1, *task.tally_shape), Evaluator(settings)
     points = {int(step): point for point, step in enumerate(schedule.curve_steps)}
 

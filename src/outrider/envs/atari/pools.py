@@ -100,7 +100,7 @@ def _screen_size(name: str) -> tuple[int, int]:
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or it prints a banner
     emulator = ale_py.ALEInterface()
-    emulator.loadROM(ale_py.roms.get_rom_path(name))
+    emulator.loadROM(str(ale_py.roms.get_rom_path(name)))
     return emulator.getScreenDims()
 
 
