@@ -175,6 +175,14 @@ def test_an_object_is_borrowed_with_a_warning_and_left_open(train):
     assert {*summary.final_return, *summary.final_train_return} == {1} and not envs.closed
 
 
+def test_workers_can_start_the_processes_of_an_asynchronous_one(train):
+    def make():
+        return gymnasium.make_vec("Pendulum-v1", 2, "async", max_episode_steps=5)
+
+    summary = train(make, "ppo", "none", steps=64, seeds=2, workers=2, **FEW).summary
+    assert summary.episodes.tolist() == [12, 12]
+
+
 def test_a_tabular_learner_solves_a_vector_of_lakes(train):
     def make():
         return gymnasium.make_vec("FrozenLake-v1", 3, is_slippery=False)

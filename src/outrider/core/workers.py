@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ def become_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A simulator that the environment starts would inherit SIG_IGN, and could not be terminated.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    # Loky makes itself the default, and cannot pass on shared memory as AsyncVectorEnv does.
+    multiprocessing.set_start_method(None, force=True)
     if sys.platform == "linux":
         # The kernel sends the signal, so it works even if C code hangs while it holds the GIL.
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
