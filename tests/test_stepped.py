@@ -102,5 +102,7 @@ def test_blackjack_is_learned_and_evaluated_over_many_episodes(train):
 
 def test_a_table_too_large_is_refused_with_its_size(train):
     huge = type("Huge", (Lock,), {"observation_space": spaces.MultiDiscrete([100] * 6)})
-    with pytest.raises(outrider.UsageError, match=r"states × 3 actions could take 7\.50e\+5 GB"):
+    with pytest.raises(
+        outrider.UsageError, match=r"states × 3 actions, which could take 7\.50e\+5 GB"
+    ):
         train(huge, "sweep")

@@ -203,6 +203,14 @@ def test_minigrids_symbols_and_limit_are_recognised():
     assert task.observation_space.content == "symbols" and task.limit == 100
 
 
+def test_the_limit_is_the_longest_of_the_members():
+    def make():
+        limited = [lambda n=n: gymnasium.wrappers.TimeLimit(Walk(), n) for n in (2, 4, 3)]
+        return SyncVectorEnv(limited)
+
+    assert inspect_task(EnvSource.of(make)).limit == 4
+
+
 class Careless(VectorEnv):
     """Its first member ends at every step, and any reset clears them all."""
 

@@ -1,7 +1,6 @@
-"""The horizon that a bonus takes from another library's environment."""
+"""The time limit of an environment that another library holds, in this process or another."""
 
 import copy
-import inspect
 import math
 from contextlib import closing
 from typing import Any
@@ -9,16 +8,17 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from outrider.envs import minigrid
+from outrider.envs.atari import game as atari
 from outrider.envs.layers import is_instance, layers
 from outrider.envs.limits import time_limit
-from outrider.envs.minigrid import is_minigrid
 
 # EnvPool gives this as the limit of a task that has none.
 ENVPOOL_UNLIMITED = 2**31 - 1
 
 
 def horizon_of(env: gymnasium.Env) -> int | None:
-    if is_minigrid(env) and not env.unwrapped.get_wrapper_attr("max_steps"):
+    if minigrid.is_minigrid(env) and not minigrid.own_limit(env.unwrapped):
         # A BabyAI level sets its limit when it is reset. A copy is reset here, since seeding the
         # user's own environment would change its later episodes.
         *around, core = layers(env)
@@ -42,16 +42,7 @@ def vector_horizon(envs: VectorEnv) -> int | None:
     if is_envpool(core):
         limit = core.config["max_episode_steps"]
         return limit if limit < ENVPOOL_UNLIMITED else None
-    if is_instance(core, "ale_py.vector_env", "AtariVectorEnv"):
-        # It does not keep its arguments, so they are known only if `make_vec` recorded them.
-        defaults = inspect.signature(type(core)).parameters
-        given = core.spec.kwargs if core.spec else {}
-        frames, skip = (
-            given.get(name, defaults[name].default)
-            for name in ("max_num_frames_per_episode", "frameskip")
-        )
-        return math.ceil(frames / skip)
-    return core.spec.max_episode_steps if core.spec else None
+    return atari.pool_limit(core) or (core.spec.max_episode_steps if core.spec else None)
 
 
 def longest_horizon(envs: list[gymnasium.Env]) -> int | None:
@@ -68,15 +59,8 @@ def remote_horizon(venv: Any) -> int | None:
     def read(name: str) -> Any:
         return venv.get_attr(name, [0])[0] if venv.has_attr(name) else None
 
-    own = None
-    if read("agent_view_size"):  # MiniGrid
-        if not read("max_steps"):
-            venv.env_method("reset", indices=[0])
-        own = read("max_steps")
-    elif venv.has_attr("ale") and (skip := read("_frameskip")):
-        frames = read("_ezpickle_kwargs").get("max_num_frames_per_episode") or 0
-        own = frames / (min(skip) if isinstance(skip, tuple) else skip)
-    elif read("clock_rate") and venv.has_attr("mdp"):  # FiniteEnv
+    own = minigrid.remote_limit(venv) or atari.remote_limit(venv)
+    if read("clock_rate") and venv.has_attr("mdp"):  # FiniteEnv
         own = read("mdp").horizon
     own = own and math.ceil(own / (read("frame_skip") or read("_skip") or 1))
     return min(filter(None, (own, read("_max_episode_steps"))), default=None)

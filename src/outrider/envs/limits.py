@@ -16,7 +16,7 @@ def time_limit(env: gymnasium.Env) -> int | None:
     """The steps after which the task cuts an episode, or None if it declares no limit."""
     *around, core = layers(env)
     own = [
-        env.unwrapped.spec and env.unwrapped.spec.max_episode_steps,
+        core.spec and core.spec.max_episode_steps,
         isinstance(core, FiniteEnv) and core.mdp.horizon,
         minigrid.own_limit(core),
         atari.own_limit(core),

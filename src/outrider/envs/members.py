@@ -43,7 +43,7 @@ class Members:
         self.opened = ExitStack()
         if owned:
             self.opened.callback(envs.close)
-        # One of the environments inside, to learn its time limit and wrappers from.
+        # One of the environments inside, whose class and wrappers can be looked at.
         self.sample: gymnasium.Env | None = None
         if isinstance(self.core, SyncVectorEnv):
             self.sample = self.core.envs[0]

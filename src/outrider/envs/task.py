@@ -19,6 +19,7 @@ from outrider.envs.finite.discrete import count_states, finite_core
 from outrider.envs.finite.env import FiniteEnv
 from outrider.envs.finite.mdp import FiniteMDP, Picture
 from outrider.envs.finite.toy_text import toy_text_mdp
+from outrider.envs.horizon import vector_horizon
 from outrider.envs.layers import is_unaltered, layers
 from outrider.envs.limits import time_limit
 from outrider.envs.make import EnvSource
@@ -103,10 +104,11 @@ def inspect_task(source: EnvSource) -> Task:
                 raise UsageError(
                     f"{source.name} draws a new map each time it is made. Give it a desc."
                 )
-        sample, is_vector = sample_of(env), isinstance(env.unwrapped, Member)
-        if is_minigrid(sample):
-            sample.reset(seed=0)  # some layouts set their limit only now
-        limit, only_one = time_limit(sample), None if observe else _why_only_one(source, env)
+        innermost, is_vector = layers(env)[-1], isinstance(env.unwrapped, Member)
+        if is_minigrid(env):
+            env.reset(seed=0)  # some layouts set their limit only now
+        limit = vector_horizon(innermost) if is_vector else time_limit(env)
+        only_one = None if observe else _why_only_one(source, env)
         if is_vector:
             _check_vector(source, env, only_one)
         countable = countable and replace(countable, horizon=limit)
@@ -118,10 +120,10 @@ def inspect_task(source: EnvSource) -> Task:
             countable=countable,
             observe=observe,
             normalisers=find_normalisers(env),
-            num_envs=layers(env)[-1].num_envs if is_vector else 1 if only_one else None,
+            num_envs=innermost.num_envs if is_vector else 1 if only_one else None,
             is_vector=is_vector,
             only_one=only_one,
-            frame_stack=_frame_stack(sample, env.observation_space),
+            frame_stack=_frame_stack(sample_of(env), env.observation_space),
         )
 
 

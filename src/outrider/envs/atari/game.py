@@ -1,5 +1,6 @@
 """What an id and its arguments ask for, and one game as a Gymnasium environment."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -124,6 +125,23 @@ def own_limit(core: Any) -> int | None:
         return None
     # A pair is a range of random skips, and the shortest gives the longest episode.
     return math.ceil(core.ale.getInt("max_num_frames_per_episode") / np.min(core._frameskip))
+
+
+def pool_limit(core: Any) -> int | None:
+    """The same for `AtariVectorEnv`, whose arguments are known only if `make_vec` recorded them."""
+    if not is_instance(core, "ale_py.vector_env", "AtariVectorEnv"):
+        return None
+    defaults = {name: own.default for name, own in inspect.signature(type(core)).parameters.items()}
+    given = defaults | (core.spec.kwargs if core.spec else {})
+    return math.ceil(given["max_num_frames_per_episode"] / given["frameskip"])
+
+
+def remote_limit(venv: Any) -> float | None:
+    """The same for the first emulator of a Stable-Baselines3 vector environment."""
+    if not (venv.has_attr("ale") and venv.has_attr("_frameskip")):
+        return None
+    frames = venv.get_attr("_ezpickle_kwargs", [0])[0].get("max_num_frames_per_episode") or 0
+    return frames / np.min(venv.get_attr("_frameskip", [0])[0])
 
 
 def frame_skip(wrapper: Any) -> int:

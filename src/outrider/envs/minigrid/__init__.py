@@ -1,5 +1,7 @@
 """MiniGrid and BabyAI, and how their ids, environments and observations are recognised."""
 
+from typing import Any
+
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
@@ -29,6 +31,15 @@ def is_minigrid(env: gymnasium.Env) -> bool:
 def own_limit(env: gymnasium.Env) -> int | None:
     """A BabyAI level sets its limit at each reset, so it has none before the first."""
     return env.get_wrapper_attr("max_steps") if is_minigrid(env) else None
+
+
+def remote_limit(venv: Any) -> int | None:
+    """The same for the first member of a Stable-Baselines3 vector environment."""
+    if not venv.has_attr("agent_view_size"):
+        return None
+    if not venv.get_attr("max_steps", [0])[0]:
+        venv.env_method("reset", indices=[0])
+    return venv.get_attr("max_steps", [0])[0]
 
 
 def is_mission(space: Space) -> bool:
