@@ -16,7 +16,7 @@ import outrider
 
 
 class Settings(outrider.OffPolicySettings):
-    temperature: float = 0.01
+    temperature: float = 0.05
     """The weight of the policy's entropy."""
     tau: float = 0.01
     """How far the target network moves towards the network, for each gradient step."""
@@ -32,6 +32,9 @@ class Network(outrider.PolicyNetwork):
         super().__init__(spec, role)
         self.encoder = self.new_encoder()
         self.head = nn.Linear(self.encoder.width, spec.actions.n_features)
+        # Equal values make the first actions uniform.
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
 
     def q_values(self, obs):
         return self.head(self.encoder(self.inputs(obs)).relu())

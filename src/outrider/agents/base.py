@@ -12,14 +12,14 @@ from torch import Tensor
 from outrider.agents.network import NetworkSpec, PolicyNetwork
 from outrider.agents.settings import DeepSettings, OffPolicySettings, OnPolicySettings
 from outrider.core.transitions import Rollout, Transitions
-from outrider.networks.state import Stateful
+from outrider.networks.attributes import Extensible
 from outrider.run.modes import Role
 
 # Named figures of an update, such as its losses. Each is logged as its mean.
 Metrics = dict[str, Tensor]
 
 
-class Agent(Stateful):
+class Agent(Extensible):
     Settings: ClassVar[type[DeepSettings]]
     Network: ClassVar[type[PolicyNetwork]]
     saved = ("rng", "steps")

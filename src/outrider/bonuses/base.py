@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrider.bonuses.attributes import freeze_attributes, is_built_in, thaw_attributes
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.scale import Scale
 from outrider.bonuses.parts.slices import in_slices
@@ -16,11 +15,12 @@ from outrider.core.checks import Checked
 from outrider.core.errors import UsageError
 from outrider.core.transitions import Transitions
 from outrider.networks.actions import ActionLayout
+from outrider.networks.attributes import Extensible
 from outrider.networks.encoder import Encoder
 from outrider.networks.inputs import Inputs
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.optimiser import Adam
-from outrider.networks.state import Stateful, thaw
+from outrider.networks.state import thaw
 
 
 class Context(NamedTuple):
@@ -40,7 +40,7 @@ class Context(NamedTuple):
     """
 
 
-class BaseBonus(Stateful):
+class BaseBonus(Extensible):
     """A subclass creates its networks and memories in `build`, and writes `reward`. It may also
     write `observe` and `loss`.
 
@@ -56,7 +56,6 @@ class BaseBonus(Stateful):
     # Whether `loss` meets the conditions of `Graphed`. A user's bonus is never recorded.
     capturable: ClassVar[bool] = True
     saved: ClassVar[tuple[str, ...]] = ("rng", "elapsed", "memo_width")
-    unsaved: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, context: Context, options: Any):
         super().__init__()
@@ -139,16 +138,10 @@ class BaseBonus(Stateful):
         """The memo that first visits would have, for maps of the bonus. It observes nothing."""
         return torch.ones(len(obs), self.memo_width, device=self.device)
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return super().get_extra_state() if is_built_in(self) else freeze_attributes(self, set())
-
     def set_extra_state(self, state: dict[str, Any]) -> None:
         # Compiled code does not check the bounds of each environment's memory.
         if (saved := len(thaw(state["elapsed"]))) != self.context.num_envs:
             raise ValueError(
                 f"The state is of a bonus for num_envs={saved}, not {self.context.num_envs}."
             )
-        if is_built_in(self):
-            super().set_extra_state(state)
-        else:
-            thaw_attributes(state, self)
+        super().set_extra_state(state)

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from outrider.accel.graphed import Graphed
-from outrider.bonuses.attributes import is_built_in
 from outrider.bonuses.base import BaseBonus
 from outrider.bonuses.options import LearningOptions
 from outrider.bonuses.parts.scale import Scale
 from outrider.bonuses.parts.slices import in_slices
 from outrider.core.jit import entry
 from outrider.core.transitions import Transitions
+from outrider.networks.attributes import is_built_in
 
 
 class BonusDriver(nn.Module):

@@ -39,7 +39,7 @@ def make_jobs(work: list[Work], pool: Pool) -> list[Job]:
         if count and run:
             threads, device = pool.allocate(config)
             shared = Job(
-                run.settings_for(config),
+                run.settings,
                 config.source,
                 _as_trained(config.task, run),
                 seeds,

@@ -70,14 +70,15 @@ def _with_precision(settings: Settings, config: Config, precision: Precision) ->
 
 def _continue(item: Work, run: StoredRun, precision: Precision) -> None:
     """Find what the stored run lacks, and say how it differs from a new one."""
-    config, settings = item.config, run.settings
+    config = item.config
+    settings = stored = run.settings_for(config)
     today = config.todays_settings or config.settings
     item.missing = run.missing(item.seeds, config.steps)
     if len(item.missing):
         settings, today = (_with_precision(each, config, precision) for each in (settings, today))
     item.config = replace(config, settings=settings)
     item.notes += _differences(settings, today, config.fitted & run.fitted)
-    if settings != run.settings:
+    if settings != stored:
         item.notes.append(
             f"{_name(settings)} did not record its precision. From now on it keeps "
             f"precision={flat_settings(settings)['precision']}."

@@ -38,7 +38,7 @@ def resume(
             bare = resolve(**axes, given={}).settings
             today = today.model_copy(update={axis: getattr(bare, axis) for axis in AXES})
             today = resolve(**axes).settings
-    return replace(config, settings=run.settings, continues=run.folder, todays_settings=today)
+    return replace(config, settings=stored, continues=run.folder, todays_settings=today)
 
 
 def _matches(

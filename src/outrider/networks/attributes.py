@@ -1,22 +1,37 @@
-"""Saving every attribute of a user's bonus that is data, so that its author declares nothing."""
+"""Saving every attribute of a user's bonus or agent that is data."""
 
 import sys
 import warnings
 from contextlib import suppress
 from enum import Enum
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 from gymnasium import Space
 from torch import nn
 
-from outrider.networks.state import NotData, freeze, saved_names, thaw
+from outrider.networks.state import NotData, Stateful, freeze, saved_names, thaw
 
 _MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 def is_built_in(thing: object) -> bool:
     return type(thing).__module__.startswith("outrider.")
+
+
+class Extensible(Stateful):
+    """A built-in subclass saves what it names in `saved`. A user's saves all but `unsaved`."""
+
+    unsaved: ClassVar[tuple[str, ...]] = ()
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() if is_built_in(self) else freeze_attributes(self, set())
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if is_built_in(self):
+            super().set_extra_state(state)
+        else:
+            thaw_attributes(state, self)
 
 
 def freeze_attributes(owner: Any, seen: set[int]) -> dict[str, Any]:
@@ -29,8 +44,7 @@ def freeze_attributes(owner: Any, seen: set[int]) -> dict[str, Any]:
         seen.add(id(value))
         return "helper", freeze_attributes(value, seen) if is_new else None
 
-    is_bonus = isinstance(owner, nn.Module)
-    unsaved = {*_MODULE_ATTRIBUTES, *owner.unsaved} if is_bonus else set()
+    unsaved = {*_MODULE_ATTRIBUTES, *owner.unsaved} if isinstance(owner, Extensible) else set()
     state = {}
     for name in sorted(vars(owner).keys() - unsaved):
         with suppress(NotData, RecursionError):
@@ -49,7 +63,7 @@ def thaw_attributes(state: dict[str, Any], owner: Any) -> None:
     for name in sorted(lost):
         warnings.warn(
             f"{type(owner).__name__}.{name} could not be restored. Keep state in numbers, "
-            "arrays, tensors, containers of these, or objects that `build` creates.",
+            "arrays, tensors, containers of these, or objects that it creates at the start.",
             stacklevel=1,
         )
 
