@@ -1,13 +1,15 @@
 """The settings that the deep learners share. Importing them does not load PyTorch."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
 from outrider.core.checks import MAX_STEPS, Count, Fraction, Rate, Weight, Width
-from outrider.envs.task import Task
 from outrider.run.settings import Outline, Settings, round_down
+
+if TYPE_CHECKING:
+    from outrider.envs.task import Task
 
 # Small views are grids of symbols, and images of under 44 pixels.
 ObservationKind = Literal["states", "small views", "large images"]

@@ -24,7 +24,7 @@ from outrider.envs.layers import is_unaltered, layers
 from outrider.envs.limits import time_limit
 from outrider.envs.make import EnvSource
 from outrider.envs.members import Member, sample_of
-from outrider.envs.minigrid import is_minigrid
+from outrider.envs.minigrid import is_minigrid, readable
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
 
 # A larger table's coverage is not measured.
@@ -113,7 +113,7 @@ def inspect_task(source: EnvSource) -> Task:
             _check_vector(source, env, only_one)
         countable = countable and replace(countable, horizon=limit)
         return Task(
-            env.observation_space,
+            readable(env.observation_space),
             env.action_space,
             limit,
             mdp=countable if observe else None,

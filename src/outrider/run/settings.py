@@ -1,12 +1,14 @@
 """The settings that every learner has. Resolved settings and a seed are a run's identity."""
 
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import JsonValue
 
 from outrider.core.checks import Checked, Count, Fraction, Steps, Weight
-from outrider.envs.task import Task
 from outrider.run.modes import MODES, Role, is_decoupled
+
+if TYPE_CHECKING:
+    from outrider.envs.task import Task
 
 # The length of an episode that is assumed where a task declares no limit.
 HORIZON = 1000

@@ -2,7 +2,7 @@
 
 import math
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import psutil
 from gymnasium import spaces
@@ -10,9 +10,11 @@ from pydantic import Field
 
 from outrider.core.checks import Fraction, Rate, Weight
 from outrider.core.errors import UsageError
-from outrider.envs.task import Task
 from outrider.run.modes import is_decoupled
 from outrider.run.settings import HORIZON, Outline, Settings, round_down
+
+if TYPE_CHECKING:
+    from outrider.envs.task import Task
 
 # The larger learner's, once every pair has been tried.
 BYTES_PER_PAIR = 250

@@ -1,15 +1,17 @@
 """DQN's settings, and their defaults."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
 
 from outrider.agents.settings import OffPolicySettings, observation_kind
 from outrider.core.checks import Fraction, Steps
 from outrider.core.errors import UsageError
-from outrider.envs.task import Task
 from outrider.run.modes import is_decoupled
 from outrider.run.settings import Outline
+
+if TYPE_CHECKING:
+    from outrider.envs.task import Task
 
 
 class DQNSettings(OffPolicySettings):

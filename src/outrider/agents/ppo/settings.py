@@ -1,15 +1,17 @@
 """PPO's settings, and their defaults for each kind of task."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from gymnasium import spaces
 from pydantic import Field
 
 from outrider.agents.settings import OnPolicySettings, observation_kind, observation_layout
 from outrider.core.checks import Count, Fraction, Rate, Weight
-from outrider.envs.task import Task
 from outrider.run.modes import is_decoupled
 from outrider.run.settings import Outline, round_down
+
+if TYPE_CHECKING:
+    from outrider.envs.task import Task
 
 # The most memory for the images that self-imitation keeps.
 SIL_BYTES = 4 * 10**8

@@ -1,16 +1,19 @@
 """The names that users choose from, and which go together."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from outrider.agents.dqn.settings import DQNSettings
 from outrider.agents.ppo.settings import PPOSettings
 from outrider.bonuses import BONUSES as DEEP_BONUSES
 from outrider.core.errors import UsageError, unknown
 from outrider.core.formulas import bonus_terms
-from outrider.envs.task import Task
 from outrider.run.modes import MODES
 from outrider.run.settings import Settings
 from outrider.tabular.settings import DynaSettings, SweepSettings, TabularSettings, table_fits
+
+if TYPE_CHECKING:
+    from outrider.envs.task import Task
 
 LEARNERS: dict[str, type[Settings]] = {
     "dyna": DynaSettings,
