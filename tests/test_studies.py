@@ -176,3 +176,22 @@ def test_a_gpu_gets_as_many_processes_as_its_memory_holds(monkeypatch, gigabytes
     job = Job(config.settings, config.source, config.task, [0], 1000, Path(), "cuda")
     assert len(list(pool_with_gpus(*gigabytes, device="cuda").run([job] * 12))) == 12
     assert [[*devices.values()].count(f"cuda:{n}") for n in range(len(gigabytes))] == processes
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seeds = 2\nenvs = [“CartPole-v1”]", "line 2.*curly quotes"),
+        (
+            'envs = ["Taxi-v4"]\r\n[set]\r\ngamma = 0.9\r\nseeds = 3',
+            "seeds on line 4 .* heading set",
+        ),
+        ('envs = ["Taxi-v4"]\n[[agents]]\n seeds=3', "seeds on line 3 .* heading agents"),
+        ("seeds = 2\nenvs = " + "[" * 5000, "nested too deeply, at line 2"),
+    ],
+    ids=["curly", "set", "agents", "nested"],
+)
+def test_a_slip_in_a_study_file_is_named_with_its_line(text, message):
+    Path("study.toml").write_text(text, encoding="utf-8", newline="")
+    with pytest.raises(outrider.UsageError, match=message):
+        outrider.run_study("study.toml", dry_run=True)

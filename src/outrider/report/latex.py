@@ -1,5 +1,6 @@
 """A table as LaTeX, for the package booktabs."""
 
+import re
 import textwrap
 import unicodedata
 
@@ -15,6 +16,14 @@ SYMBOLS = {
     "≥": r"$\ge$",
     "−": "$-$",
     "·": r"$\cdot$",
+    "→": r"$\rightarrow$",
+    "←": r"$\leftarrow$",
+    "√": r"$\surd$",
+    "∞": r"$\infty$",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    "—": "---",
+    "’": "'",
     "<": "$<$",
     ">": "$>$",
     "|": "$|$",
@@ -23,6 +32,9 @@ SYMBOLS = {
     "~": r"\textasciitilde{}",
     **{character: "\\" + character for character in "&%$#_{}"},
 }
+# The letters that LaTeX has names for, and its commands for Unicode's combining accents.
+GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
 def tabular(table: Table) -> str:
@@ -66,7 +78,14 @@ def _escaped(text: str) -> str:
 
 
 def _in_latex(character: str) -> str:
-    name = unicodedata.name(character, "")
-    if name.startswith("GREEK SMALL LETTER ") and len(name.split()) == 4 and character != "ο":
-        return f"$\\{name.split()[-1].lower().replace('lamda', 'lambda')}$"
-    return SYMBOLS.get(character, character)
+    if character in SYMBOLS or character.isascii():
+        return SYMBOLS.get(character, character if character.isprintable() else "")
+    if greek := re.fullmatch(r"GREEK (\w+) LETTER (\w+)", unicodedata.name(character, "")):
+        letter = greek[2].lower().replace("lamda", "lambda")
+        if character in GREEK:
+            return f"$\\{letter if greek[1] == 'SMALL' else letter.title()}$"
+    letter, *accents = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and len(accents) == 1 and accents[0] in ACCENTS:
+        return f"\\{ACCENTS[accents[0]]}{{{letter}}}"
+    # XeLaTeX and LuaLaTeX take any character. pdfLaTeX would stop at it, so it gets the code point.
+    return rf"\ifdefined\Umathchar {character}\else[U+{ord(character):04X}]\fi{{}}"
