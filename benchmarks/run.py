@@ -7,6 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-for script in ("overheads", "interfaces", "tabular", "sweep", "deep", "bonuses", "atari"):
+for script in ("overheads", "interfaces", "tabular", "sweep", "deep", "acting", "bonuses", "atari"):
     print(f"\n{script}.py", flush=True)
     subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py")], check=True)

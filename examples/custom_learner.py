@@ -39,9 +39,6 @@ class Network(outrider.PolicyNetwork):
     def q_values(self, obs):
         return self.head(self.encoder(self.inputs(obs)).relu())
 
-    def choose(self, obs, memory, rng):
-        return self.q_values(obs).argmax(dim=1, keepdim=True), memory
-
 
 class SoftQ(outrider.OffPolicyAgent):
     Settings, Network = Settings, Network

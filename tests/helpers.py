@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 
-from outrider.study.storage.shards import GROUPS
+from outrider.run.shards import GROUPS
 from outrider.study.storage.store import Store
 
 

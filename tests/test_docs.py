@@ -23,12 +23,12 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-def run_command(line):
+def run_command(line, briefly):
     command, _, target = line.partition("#")[0].partition(">")
     words = shlex.split(command)[2:]
     if "--ray" in words:
         return  # it needs a cluster's address
-    result = CliRunner().invoke(app, words + BRIEFLY * (words[0] in ("train", "study")))
+    result = CliRunner().invoke(app, words + briefly * (words[0] in ("train", "study")))
     assert result.exit_code == 0, f"{line}\n{result.output}"
     if target:
         Path(target.strip()).write_bytes(result.stdout_bytes)
@@ -39,7 +39,9 @@ def run_command(line):
     [page for page in PAGES if any(f"```{kind}" in text_of(page) for kind in RUNNABLE)],
     ids=lambda page: page.name,
 )
-def test_examples_run_in_order(page, monkeypatch):
+def test_examples_run_in_order(page, monkeypatch, capsys):
+    """Only the tutorial trains for as long as it says."""
+    is_tutorial = page.name == "tutorial.md"
     monkeypatch.syspath_prepend(Path.cwd())
     for language, file, text in EXAMPLE.findall(text_of(page)):
         if file:
@@ -52,7 +54,9 @@ def test_examples_run_in_order(page, monkeypatch):
             assert len(outrider.run_study(tomllib.loads(text), quiet=True).summary)
         elif language == "console":
             for line in text.splitlines():
-                run_command(line)
+                run_command(line, [] if is_tutorial else BRIEFLY)
+    if is_tutorial:
+        assert int(re.search(r"arrived in (\d+) of 20", capsys.readouterr().out)[1]) >= 16
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import signal
 import time
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from helpers import assert_same_learning, stored
 from processes import is_gone, start, wait_for
 
 import outrider
+from outrider.run.shards import GROUPS
+from outrider.study.storage.store import Store
 
 FIXTURES = Path(__file__).parent / "fixtures"
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -192,8 +195,9 @@ def test_stored_files_never_run_pickled_code(train):
     assert not Path("sprung").exists()
 
 
-def test_a_folder_of_format_1_opens_whole_and_continues():
-    shutil.copytree(FIXTURES / "format-1", "run")
+@pytest.mark.parametrize("name", ["format-1", "format-1-late", "format-2"])
+def test_a_stored_folder_opens_whole_and_continues(name):
+    shutil.copytree(FIXTURES / name, "run")
     written = pd.read_csv("run/summary.csv")
     assert "Format 1" in outrider.make_report("run").read_text(encoding="utf-8")
     for row in written.itertuples():
@@ -203,3 +207,23 @@ def test_a_folder_of_format_1_opens_whole_and_continues():
     outrider.run_study(FIXTURES / "format-1.toml", steps=512, workers=1, out="run", quiet=True)
     extended = pd.read_csv("run/summary.csv")
     assert sorted(extended.run) == sorted(written.run) and set(extended.steps) == {512}
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-late", "format-2"])
+def test_a_stored_checkpoint_holds_the_stored_policy_and_curves(name, no_report):
+    shutil.copytree(FIXTURES / name, "run")
+    before = {run.settings.learner: run for run in Store(Path("run")).runs.values()}
+    study = tomllib.loads((FIXTURES / "format-1.toml").read_text())
+    study["set"]["final_episodes"], study["agents"] = 3, study["agents"][2:]
+    steps = before["ppo"].furthest()
+    for row in outrider.run_study(
+        study, steps=steps, workers=1, out="run", quiet=True
+    ).summary.itertuples():
+        (old,), (new,) = (
+            run.results(GROUPS) for run in (before[row.learner], Store(Path("run")).runs[row.run])
+        )
+        assert row.episodes_played == 3
+        for key in (key for key in old.policy if not key.startswith("best:")):
+            np.testing.assert_array_equal(new.policy[key], old.policy[key])
+        for key in ("cumulative_reward", "train_return", "coverage"):
+            np.testing.assert_array_equal(new.curves[key], old.curves[key])

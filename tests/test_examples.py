@@ -52,3 +52,13 @@ def test_a_custom_bonus_is_named_on_the_command_line(cli):
     assert done.returncode == 0, done.stderr
     Path("mine.py").unlink()
     assert cli("eval", "run", "--episodes", 1).returncode == 0
+
+
+def test_weights_and_biases_gets_the_whole_run_offline(monkeypatch):
+    pytest.importorskip("wandb")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for kind in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{kind}_DIR", str(Path.cwd()))
+    assert first_number("weights_and_biases.py", "Last logged step") == 20_000
+    (log,) = Path("wandb").glob("offline-run-*/*.wandb")
+    assert b"exploiter/value_loss" in log.read_bytes()

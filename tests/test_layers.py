@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "integrations": BASE - {"run"} | {"bonuses"},
     "strategies": BASE | {"agents", "bonuses"},
     "loop": BASE | {"agents", "bonuses", "strategies"},
-    "study": BASE | {"agents", "bonuses", "tabular"},
+    "study": BASE | {"agents", "bonuses", "loop", "tabular"},
     "report": {"core", "envs", "run", "study"},
 }
 

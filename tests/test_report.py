@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import outrider
+from outrider.envs.finite.mdp import Picture
 from outrider.report.content import gather
 from outrider.report.verdicts import verdict
 from outrider.study.storage.store import Store
@@ -202,3 +203,13 @@ def test_a_sweep_of_sizes_gives_each_agent_one_line():
         encoding="utf-8"
     )
     assert "A did best, with AULC averaged over size" in page
+
+
+def test_a_huge_mazes_heatmaps_are_stored_as_they_are_shown(train):
+    result = train("outrider/EmptyMaze-v0", env_args={"size": 400}, steps=50_000)
+    assert sum(path.stat().st_size for path in result.out.rglob("*.npz")) < 10**6
+    assert "Visits" in result.report.read_text(encoding="utf-8")
+    cells = np.argwhere(np.ones((256, 256)))
+    picture = Picture((256, 256), cells, *[None] * 3)
+    blocks = picture.in_blocks(np.arange(256.0**2)[None]).reshape(256, 256)
+    assert blocks[:3, :3].tolist() == [[257, 257, 259], [257, 257, 259], [769, 769, 771]]

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from outrider.core.transitions import Transitions
     from outrider.integrations.sb3 import add_bonus
     from outrider.integrations.wrappers import BonusWrapper, VectorBonusWrapper
+    from outrider.onnx_export import export
     from outrider.playback import evaluate
     from outrider.policy import load
+    from outrider.run.progress import Progress
 
 # Imported on first use, so that `--help` and tabular runs never load PyTorch.
 _HOMES = {
@@ -32,8 +34,10 @@ _HOMES = {
     "core.transitions": ("Transitions",),
     "integrations.sb3": ("add_bonus",),
     "integrations.wrappers": ("BonusWrapper", "VectorBonusWrapper"),
+    "onnx_export": ("export",),
     "playback": ("evaluate",),
     "policy": ("load",),
+    "run.progress": ("Progress",),
 }
 
 __all__ = [
@@ -45,6 +49,7 @@ __all__ = [
     "OnPolicyAgent",
     "OnPolicySettings",
     "PolicyNetwork",
+    "Progress",
     "Result",
     "RunError",
     "Transitions",
@@ -53,6 +58,7 @@ __all__ = [
     "add_bonus",
     "check_bonus",
     "evaluate",
+    "export",
     "load",
     "make_bonus",
     "make_report",

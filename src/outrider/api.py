@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +18,13 @@ from outrider.core.errors import RunError, UsageError, unknown
 from outrider.core.relay import warnings_once
 from outrider.core.seeding import MAX_SEED
 from outrider.envs.make import EnvLike
+from outrider.live import Display
 from outrider.report.content import gather
+from outrider.report.ending import ending
 from outrider.report.export import export as export_files
 from outrider.report.page import write_page
+from outrider.run.job import Job
+from outrider.run.progress import Goal, Progress
 from outrider.study.builtin import read_study
 from outrider.study.plan import Plan, StoredRuns, make_plan
 from outrider.study.pools.cluster import ClusterPool
@@ -34,6 +38,8 @@ from outrider.study.survey import Work, register, survey
 PathLike = str | os.PathLike
 # Where run folders go unless the user names one.
 RUNS = Path("runs")
+Callback = Callable[[Progress], Any]
+TRAIN_COLUMNS = ["success_rate", "best_return", "final_train_return", "state_coverage", "rooms"]
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,11 @@ def train(
     mode: str | None = None,
     *,
     preset: str | None = None,
-    steps: int | None = None,
+    steps: int | float | str | None = None,
+    until: str | None = None,
+    init: PathLike | None = None,
+    demos: PathLike | None = None,
+    callback: Callback | None = None,
     seeds: int = 1,
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
@@ -70,25 +80,34 @@ def train(
 
     `env` is a Gymnasium id, a maze file, or a function that returns an environment. Whatever is
     left out is chosen from its spaces. Runs that `out` already holds are not repeated.
+
+    `until` is "return=X" or "success=P", and ends each seed once its policy does that well. `init`
+    is a run folder whose policy to start from, and `demos` a Minari dataset to learn from first.
+    `callback` gets a `Progress` at each evaluation, and ends that seed by returning False.
     """
     contents = {
         "envs": [{"env": env, "args": dict(env_args or {})}],
         "agents": [{"learner": learner, "bonus": bonus, "mode": mode}],
         "preset": preset,
-        "set": settings,
+        "set": settings | {k: v for k, v in (("init", init), ("demos", demos)) if v is not None},
+        "measure": "final_return",
+        "columns": TRAIN_COLUMNS,
     }
+    goal = None if until is None else Goal.parse(until)
+    if not (callback is None or callable(callback)):
+        raise UsageError(f"callback must be a function, not {callback!r}.")
     check_range("seed", seed, 0, MAX_SEED)
     stored = _runs_in(Path(out)) if out else functools.partial(runs_in_default_folders, RUNS)
     plan = make_plan({**contents, "seed": int(seed)}, steps=steps, seeds=seeds, stored=stored)
     default = RUNS / slug(plan.members[0].config.settings)
-    return _run(plan, Path(out or default), LocalPool(workers, device), quiet)
+    return _run(plan, Path(out or default), LocalPool(workers, device), quiet, goal, callback)
 
 
 @warnings_once()
 def run_study(
     study: PathLike | Mapping[str, Any],
     *,
-    steps: int | None = None,
+    steps: int | float | str | None = None,
     seeds: int | None = None,
     workers: int | None = None,
     device: str = "auto",
@@ -164,15 +183,34 @@ def _runs_in(out: Path) -> StoredRuns:
     return functools.cache(lambda env: [run for run in runs if run.settings.env == env])
 
 
-def _run(plan: Plan, out: Path, pool: Pool, quiet: bool) -> Result:
-    console = terminal.make_console(quiet)
+def _run(
+    plan: Plan,
+    out: Path,
+    pool: Pool,
+    quiet: bool,
+    goal: Goal | None = None,
+    callback: Callback | None = None,
+) -> Result:
+    console, raised = terminal.make_console(quiet), list[Exception]()
+
+    def watch(job: Job, progress: Progress) -> bool:
+        display.update(job, progress)
+        if callback and not raised and progress.evaluated_at == progress.steps:
+            try:
+                answer = callback(progress)
+                return not isinstance(answer, bool | np.bool_) or bool(answer)
+            except Exception as error:
+                raised.append(error)
+                pool.stop()  # Every seed saves its work, and then the caller gets the error.
+        return True
+
     with Store.for_writing(out) as store:
-        work = survey(plan, store, pool.precision)
+        work = survey(plan, store, pool.precision, goal)
         register(plan, store, work)
         terminal.show_plan(console, work)
-        jobs = make_jobs(work, pool)
-        total = sum(len(job.seeds) * job.steps for job in jobs)
-        with terminal.progress_bar(console, total, pool.steps_done):
+        jobs = make_jobs(work, pool, goal, callback is not None)
+        display, pool.watch = Display(console, jobs, pool.steps_done), watch
+        with display.showing():
             failures = run_jobs(jobs, pool, store)
 
         sections = store.manifest.sections
@@ -181,14 +219,18 @@ def _run(plan: Plan, out: Path, pool: Pool, quiet: bool) -> Result:
         summary = summarise(runs, (name for section in sections for name in section.swept))
         write_csv(summary, out / SUMMARY)
         if pool.stopped:
-            raise KeyboardInterrupt
+            raise raised[0] if raised else KeyboardInterrupt
         chapters = gather([store])
         write_page(store.manifest, chapters, out / REPORT)
-    terminal.show_results(console, chapters, out)
+    asked = _asked(summary, work)
+    is_one_run = len(work) == 1 and not failures
+    terminal.show_results(
+        console, chapters, out, ending(asked, work[0].config, goal) if is_one_run else ()
+    )
     if failures:
         causes = "".join(f"\n  {cause}" for cause, _ in failures[:20])
         raise RunError(f"{len(failures)} of {len(jobs)} jobs failed:{causes}") from failures[0][1]
-    return Result(_asked(summary, work), out)
+    return Result(asked, out)
 
 
 def _asked(summary: pd.DataFrame, work: list[Work]) -> pd.DataFrame:

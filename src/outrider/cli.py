@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Steps = Annotated[int | None, Option(metavar="N", help="Agent steps for each seed.")]
+Steps = Annotated[str | None, Option(metavar="N", help="Steps for each seed, such as 500k or 1e6.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Runs at a time. Default: all cores.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
 Out = Annotated[
@@ -34,6 +34,14 @@ Out = Annotated[
 EnvArgs = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
 ]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Best = Annotated[bool, Option("--best", help="Take the best policy instead of the last.")]
+Seed = Annotated[int | None, Option(metavar="S", help="Which seed. Default: the first.")]
+Pick = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="Which configuration, by a column of summary.csv."),
+]
+Own = Annotated[str | None, Option(metavar="MODULE:NAME", help="Your own class, named again.")]
 
 
 def command(name: str) -> Callable[[Callable[..., None]], Any]:
@@ -91,6 +99,15 @@ def train(
     ] = None,
     preset: Annotated[str | None, Option(metavar="P", help="A paper's settings.")] = None,
     steps: Steps = None,
+    until: Annotated[
+        str | None, Option(metavar="GOAL", help="Stop at return=X or at success=P.")
+    ] = None,
+    init: Annotated[
+        Path | None, Option(metavar="DIR", help="Start from this run folder's policy.")
+    ] = None,
+    demos: Annotated[
+        str | None, Option(metavar="ID|DIR", help="Learn from this Minari dataset first.")
+    ] = None,
     seeds: Annotated[int, Option(metavar="COUNT", help="How many seeds to run.")] = 1,
     seed: Annotated[int, Option(metavar="FIRST", help="The first seed.")] = 0,
     set_: Annotated[
@@ -113,6 +130,9 @@ def train(
         mode,
         preset=preset,
         steps=steps,
+        until=until,
+        init=init,
+        demos=demos,
         seeds=seeds,
         seed=seed,
         env_args=_pairs("--env-arg", env_arg),
@@ -186,26 +206,21 @@ def report(
 
 @command("eval")
 def evaluate(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    folder: Folder,
     episodes: Annotated[int, Option(metavar="N", help="How many episodes to play.")] = 10,
     video: Annotated[
         Path | None, Option(metavar="FILE", help="An .mp4 or .gif of the best episode.")
     ] = None,
-    seed: Annotated[int | None, Option(metavar="S", help="Which seed. Default: the first.")] = None,
-    pick: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="Which configuration, by a column of summary.csv."),
-    ] = None,
+    best: Best = False,
+    greedy: Annotated[bool, Option("--greedy", help="Take the likeliest action.")] = False,
+    seed: Seed = None,
+    pick: Pick = None,
     env: Annotated[
         str | None, Option("--env", metavar="ENV", help="Your own environment, named again.")
     ] = None,
     env_arg: EnvArgs = None,
-    learner: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="Your own learner, named again.")
-    ] = None,
-    encoder: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="Your own encoder, named again.")
-    ] = None,
+    learner: Own = None,
+    encoder: Own = None,
 ) -> None:
     """Play a stored policy, and optionally record it."""
     from outrider.study.statistics import mean_interval
@@ -217,6 +232,8 @@ def evaluate(
         env=env,
         env_args=_pairs("--env-arg", env_arg),
         seed=seed,
+        best=best,
+        greedy=greedy,
         learner=learner,
         encoder=encoder,
         which=_pairs("--pick", pick),
@@ -226,6 +243,21 @@ def evaluate(
         print(f"  {name}: {mean_interval(values.to_numpy())}")
     if video:
         print(f"Video of the best episode, with a return of {played['return'].max():g}: {video}")
+
+
+@command("export")
+def export(
+    folder: Folder,
+    file: Annotated[Path, Argument(metavar="FILE.onnx", help="Where to write the model.")],
+    best: Best = False,
+    seed: Seed = None,
+    pick: Pick = None,
+    learner: Own = None,
+    encoder: Own = None,
+) -> None:
+    """Write a stored policy as an ONNX model, with its preprocessing inside."""
+    chosen = {"best": best, "seed": seed, "which": _pairs("--pick", pick)}
+    print(f"Model: {outrider.export(folder, file, learner=learner, encoder=encoder, **chosen)}")
 
 
 @command("list")

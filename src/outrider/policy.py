@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Env
+from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, import_object
+from outrider.core.results import BEST
 from outrider.envs.finite.discrete import state_index
 from outrider.envs.normalisers import PREFIX, wrapper_names, write_statistics
 from outrider.run.settings import Settings
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.storage.store import Store, StoredRun
-from outrider.study.storage.summary import NAMES, distinguishing, flat_settings
 
 
 class Policy:
@@ -39,6 +40,12 @@ class Policy:
     def __call__(self, observation: Any) -> Any:
         raise NotImplementedError
 
+    def batch(self, observations: Any, starts: Any = None) -> NDArray:
+        """An action for each row of a batch, such as a vector environment gives. A recurrent policy
+        keeps a memory for each row, and clears it where `starts` is true.
+        """
+        raise NotImplementedError
+
     def reset(self, seed: int | None = None) -> None:
         """Clear a recurrent policy's memory. A seed restarts the sampling of actions too."""
 
@@ -49,15 +56,22 @@ class TabularPolicy(Policy):
         state = state_index(self.observation_space, observation)
         return first + int(self.weights["actions"][state])
 
+    def batch(self, observations: Any, starts: Any = None) -> NDArray:
+        rows = iterate(batch_space(self.observation_space), observations)
+        return np.array([self(row) for row in rows], self.action_space.dtype)
+
 
 class DeepPolicy(Policy):
-    def build(self, learner: Any, encoder: Any, device: str) -> None:
+    def build(self, learner: Any, encoder: Any, device: str, greedy: bool) -> None:
         import torch
 
         from outrider.agents.network import NetworkSpec
         from outrider.networks.state import seeded
 
-        settings = learner.Settings.model_validate(self.settings.model_dump())
+        settings = learner.Settings.model_validate(
+            # Whatever trained it, the policy then acts alike on every machine.
+            self.settings.model_dump() | {"precision": "float32"}
+        )
         spec = NetworkSpec.of(settings, self.observation_space, self.action_space, device, encoder)
         with seeded(0):
             self.network = learner.Network(spec, settings.roles[-1]).to(spec.device)
@@ -66,49 +80,79 @@ class DeepPolicy(Policy):
         except RuntimeError as error:
             raise UsageError(f"The stored weights do not fit this network: {error}") from None
         self.network.requires_grad_(False)
+        self.greedy, self._observations, self._actions = greedy, spec.observations, spec.actions
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
-        self._memory = self.network.initial_memory(1)
+        self._memory = np.zeros((0, self.network.memory_width), np.float32)
         if seed is not None:
-            self._rng = np.random.default_rng(seed)
+            self._rng = None if self.greedy else np.random.default_rng(seed)
 
     def __call__(self, observation: Any) -> Any:
+        actions = self._act(self._observations.pack(observation, ()))
+        return actions.item() if actions.ndim == 1 and self._actions.choices else actions[0]
+
+    def batch(self, observations: Any, starts: Any = None) -> NDArray:
+        first = observations
+        for key in self._observations.parts[0].path:
+            first = first[key]
+        if starts is not None and len(starts) == len(self._memory):
+            self._memory[np.asarray(starts, bool)] = 0
+        return self._act(self._observations.pack(observations, (len(first),)))
+
+    def _act(self, rows: NDArray) -> NDArray:
         if self.statistics and not self.prepared:
             warnings.warn(
                 f"This policy was trained under {', '.join(wrapper_names(self.statistics))}, which "
                 "starts afresh in a new environment. Call policy.prepare(env) first.",
-                stacklevel=2,
+                stacklevel=3,
             )
-        spec = self.network.spec
-        rows = spec.pack(observation, ())
-        actions, self._memory = self.network.choose(rows, self._memory, self._rng)
-        action = spec.actions.to_env(actions.cpu().numpy())[0]
-        return action.item() if spec.actions.choices and action.ndim == 0 else action
+        if len(self._memory) != len(rows):
+            if self._memory.size:
+                raise UsageError(
+                    "Each row has a memory, so reset the policy before a batch of another size."
+                )
+            self._memory = np.zeros((len(rows), self.network.memory_width), np.float32)
+        actions, self._memory[:] = self.network.choose(rows, self._memory, self._rng)
+        return self._actions.to_env(actions)
 
 
 def load(
     folder: str | os.PathLike,
     seed: int | None = None,
     *,
+    best: bool = False,
+    greedy: bool = False,
     learner: Any = None,
     encoder: Any = None,
     device: str = "cpu",
     which: Mapping[str, Any] | None = None,
 ) -> Policy:
-    """The exploiter of a stored run, for its first seed unless `seed` says otherwise.
+    """The exploiter of a stored run, for its first seed unless `seed` says otherwise. A seed that
+    is unfinished gives its latest policy.
+
+    `best` takes the policy whose evaluation had the highest return, instead of the last. `greedy`
+    takes the likeliest action, where the run's evaluations sampled one.
 
     If the folder holds several configurations, `which` picks one by its columns in summary.csv,
     such as `{"bonus": "rnd"}`. A run with its own `learner` or `encoder` needs it given again.
     """
-    run = _pick(Store(Path(folder)), which or {})
+    run = Store(Path(folder)).pick(which or {})
     settings: Any = run.settings
+    steps, stored = run.policy(seed)
+    weights = {name: array for name, array in stored.items() if not name.startswith(BEST)}
+    if best and len(weights) == len(stored):
+        raise UsageError(f"{folder} was stored by a release that kept only the last policy.")
+    if best:
+        weights = {name: stored[BEST + name] for name in weights}
     if is_tabular(settings.learner):
-        return TabularPolicy(run, *run.policy(seed))
+        return TabularPolicy(run, steps, weights)
     if ":" not in settings.learner:
         learner = settings.agent
-    policy = DeepPolicy(run, *run.policy(seed))
-    policy.build(_code("learner", learner, settings), _code("encoder", encoder, settings), device)
+    policy = DeepPolicy(run, steps, weights)
+    policy.build(
+        _code("learner", learner, settings), _code("encoder", encoder, settings), device, greedy
+    )
     return policy
 
 
@@ -119,26 +163,3 @@ def _code(kind: str, given: Any, settings: Settings) -> Any:
             f"code, so name the {kind} again."
         )
     return import_object(given) if isinstance(given, str) else given
-
-
-def _pick(store: Store, which: Mapping[str, Any]) -> StoredRun:
-    flats = {name: {**flat_settings(run.settings), "run": name} for name, run in store.runs.items()}
-    matching = [
-        name for name, flat in flats.items() if all(flat.get(k) == v for k, v in which.items())
-    ]
-    runs = [store.runs[name] for name in matching]
-    # Of a short trial and the real run that followed it, the longer is meant.
-    if runs and all(run in store.alike(runs[0].settings) for run in runs):
-        return max(
-            runs, key=lambda run: max((results.steps for results in run.results()), default=0)
-        )
-    names = matching or list(flats)
-    keys = distinguishing([[store.runs[name].settings for name in names]])
-    keys = [key for key in keys if key in NAMES] or keys or list(NAMES)
-    choices = "".join(
-        f"\n  run={name} ({', '.join(f'{key}={flats[name].get(key)}' for key in keys)})"
-        for name in names[:20]
-    )
-    raise UsageError(
-        f"{len(matching)} configurations in {store.folder} match. Pick one of:{choices}"
-    )

@@ -1,12 +1,10 @@
 """What Outrider prints while and after it runs."""
 
-import importlib.util
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
@@ -94,35 +92,9 @@ def show_plan(console: Console, work: list[Work]) -> None:
         console.print(note, soft_wrap=True)
 
 
-@contextmanager
-def progress_bar(console: Console, total: int, steps_done: Callable[[], int]) -> Iterator[None]:
-    """A bar that polls the running jobs whenever it redraws."""
-
-    class Polling(progress.Progress):
-        def get_renderables(self) -> Any:
-            for task in self.task_ids:
-                self.update(task, completed=steps_done())
-            return super().get_renderables()
-
-    columns = (
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        "elapsed,",
-        progress.TimeRemainingColumn(),
-        "left",
-    )
-    # In a notebook, Rich can redraw only through ipywidgets.
-    redraws = importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
-    visible = redraws and not console.quiet and total > 0
-    with Polling(
-        *columns, console=console, refresh_per_second=4, transient=True, disable=not visible
-    ) as bar:
-        bar.add_task("", total=total)
-        yield
-
-
-def show_results(console: Console, chapters: list[Chapter], folder: Path) -> None:
+def show_results(
+    console: Console, chapters: list[Chapter], folder: Path, ending: Iterable[str]
+) -> None:
     rows = sum(len(panel.series) for chapter in chapters for panel in chapter.panels)
     for chapter in chapters:
         if chapter.section.title:
@@ -133,7 +105,10 @@ def show_results(console: Console, chapters: list[Chapter], folder: Path) -> Non
             if rows <= MAX_TABLE_ROWS:
                 console.print(f"\n{panel.task}", style="bold")
                 show_table(console, tables.results_table(panel))
-                console.print(verdicts.verdict(panel))
+                if rows > 1:
+                    console.print(verdicts.verdict(panel))
             else:
                 console.print(f"{panel.task}: {verdicts.verdict(panel)}")
+    if lines := list(ending):
+        console.print("", *lines, sep="\n", soft_wrap=True)
     console.print(f"\nReport:  {folder / REPORT}\nSummary: {folder / SUMMARY}", soft_wrap=True)

@@ -5,10 +5,11 @@ import gc
 import inspect
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 from torch.utils._pytree import tree_any_only
@@ -24,7 +25,7 @@ MAX_RECORDINGS = 4
 
 class _Recording(NamedTuple):
     replay: Callable[[], None]
-    inputs: list[Tensor]
+    inputs: list[Any]
     outputs: Any
 
 
@@ -50,6 +51,7 @@ class Graphed:
         self._unverified: dict[Any, Tape] = {}
         self._recordings: dict[Any, _Recording | None] = {}
         """None where the function stays eager."""
+        self._in_numpy: dict[Any, _Recording] = {}
 
     @property
     def function(self) -> Any:
@@ -62,7 +64,7 @@ class Graphed:
     def __call__(self, *arguments: Tensor) -> Any:
         if not self.enabled or _needs_eager(arguments):
             return self.function(*arguments)
-        key = (torch.is_grad_enabled(), *[(each.shape, each.dtype) for each in arguments])
+        key = _key(arguments)
         if recording := self._recordings.get(key):
             for kept, argument in zip(recording.inputs, arguments, strict=True):
                 kept.copy_(argument)
@@ -79,6 +81,26 @@ class Graphed:
                 return self._warm_up(key, arguments)
             self._recordings[key] = self._capture(_copies(arguments))
         return self(*arguments)
+
+    def on_arrays(self, device: torch.device, *arrays: NDArray) -> Sequence[NDArray]:
+        """The same call from NumPy and back, for a function that returns a tuple. A replay on a CPU
+        then makes no tensors, which would take as long as a small network does.
+        """
+        shapes = tuple([array.shape for array in arrays])
+        if views := self._in_numpy.get(shapes):
+            for kept, array in zip(views.inputs, arrays, strict=True):
+                kept[...] = array
+            views.replay()
+            return views.outputs
+        with torch.no_grad():
+            arguments = tuple(torch.from_numpy(array).to(device) for array in arrays)
+            outputs = [output.cpu().numpy() for output in self(*arguments)]
+            recording = self._recordings.get(_key(arguments))
+        if recording and device.type == "cpu":
+            inputs = [kept.numpy() for kept in recording.inputs]
+            kept_outputs = [kept.numpy() for kept in recording.outputs]
+            self._in_numpy[shapes] = _Recording(recording.replay, inputs, kept_outputs)
+        return outputs
 
     def _tape(self, key: Any, arguments: tuple[Tensor, ...]) -> Any:
         """Do the work eagerly, record it, and check the previous call's recording against it."""
@@ -120,6 +142,10 @@ class Graphed:
             if collecting:
                 gc.enable()
         return _Recording(graph.replay, inputs, outputs)
+
+
+def _key(arguments: tuple[Tensor, ...]) -> tuple[Any, ...]:
+    return torch.is_grad_enabled(), *[(each.shape, each.dtype) for each in arguments]
 
 
 @functools.cache

@@ -22,7 +22,7 @@ Metrics = dict[str, Tensor]
 class Agent(Extensible):
     Settings: ClassVar[type[DeepSettings]]
     Network: ClassVar[type[PolicyNetwork]]
-    saved = ("rng", "steps")
+    saved: ClassVar[tuple[str, ...]] = ("rng", "steps")
 
     def __init__(self, spec: NetworkSpec, role: Role, seed: int):
         """PyTorch's generator is seeded while this runs."""
@@ -38,6 +38,12 @@ class Agent(Extensible):
         `starts` is true where an episode has just begun.
         """
         raise NotImplementedError
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Give a stored policy's weights to the network, and to any target network."""
+        for module in self.children():
+            if isinstance(module, PolicyNetwork):
+                module.start_from(weights)
 
 
 class OffPolicyAgent(Agent):
@@ -99,6 +105,10 @@ class OnPolicyAgent(Agent):
         whichever agent acted. `barrier` is the present weight of that setting.
         """
         raise NotImplementedError
+
+    def clone(self, rollout: Rollout, own: Prediction) -> None:
+        """Learn to take the actions of a rollout of demonstrations."""
+        raise NotImplementedError(f"{type(self).__name__} cannot learn from demonstrations.")
 
     def imitate(
         self, obs: Tensor, actions: Tensor, memories: Tensor, returns: Tensor, weights: Tensor

@@ -1,15 +1,18 @@
 """What every deep learner's policy network is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import Space
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from outrider.accel.graphed import Graphed
 from outrider.networks.actions import ActionLayout
+from outrider.networks.attributes import is_built_in
 from outrider.networks.device import choose_device, uses_bfloat16
 from outrider.networks.encoder import Encoder, OwnEncoder
 from outrider.networks.inputs import Inputs
@@ -57,6 +60,8 @@ class PolicyNetwork(nn.Module):
             lean=spec.settings.image_encoder == "patches",
             frame_stack=spec.settings.frame_stack,
         )
+        self.is_recordable = spec.encoder is None and is_built_in(self)
+        self._greedy = Graphed(self.greedy, self.is_recordable)
 
     def new_encoder(self) -> Encoder | OwnEncoder:
         """Hidden layers that read `self.inputs(obs)`, as the settings describe them."""
@@ -69,14 +74,24 @@ class PolicyNetwork(nn.Module):
         """For `count` episodes that have just begun."""
         return torch.zeros(count, self.memory_width, device=self.device)
 
+    def greedy(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The likeliest actions, and the memory to pass next time. This is what is exported."""
+        return self.q_values(obs).argmax(dim=1, keepdim=True), memory
+
     def choose(
-        self, obs: Tensor, memory: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """The actions of an evaluation, and the memory to pass next time."""
-        raise NotImplementedError
+        self, obs: NDArray, memory: NDArray, rng: np.random.Generator | None
+    ) -> Sequence[NDArray]:
+        """The same for an evaluation, in arrays that the next call may overwrite. A policy that
+        samples does so unless `rng` is None.
+        """
+        return self._greedy.on_arrays(self.device, obs, memory)
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Take the weights of a policy that was trained on another task."""
+        self.load_state_dict(weights)
 
     def q_values(self, obs: Tensor) -> Tensor:
-        """For heatmaps: [batch, actions] whose maximum is the state's value, at the action that
+        """[batch, actions] whose maximum is the state's value, at the action that
         the policy prefers.
         """
         raise NotImplementedError

@@ -39,6 +39,10 @@ class DeepSettings(Settings):
     agent: ClassVar[str]
     """A built-in learner's `Agent`, as module:name."""
 
+    architecture: ClassVar[tuple[str, ...]] = ("hidden", "activation", "encoder", "image_encoder")
+    architecture += ("frame_stack", "last_kernel")
+    """The settings that a network's weights are tied to."""
+
     num_envs: Annotated[int, Field(ge=1, le=4096)] = 8
     """Environments stepped side by side."""
     hidden: tuple[Width, ...] = Field((64, 64), min_length=1, max_length=16)
@@ -75,6 +79,10 @@ class DeepSettings(Settings):
     """Limit on the gradient's norm; 0 for none."""
     normalize: Literal["none", "rms", "returns", "recent"] = "rms"
     """What the bonus is divided by: none, rms, returns or recent. See docs/bonuses.md."""
+    init: str | None = None
+    """A run folder whose policy this run starts from. The record keeps a digest of its weights."""
+    demos: str | None = None
+    """A Minari dataset to learn from first. The record keeps a digest of its episodes."""
     bonus_options: dict[str, JsonValue] = {}
     """Arguments of the bonus, each set as `bonus_NAME`."""
 
@@ -85,15 +93,14 @@ class DeepSettings(Settings):
     @classmethod
     def defaults(cls, task: Task, bonus: str, mode: str) -> dict[str, Any]:
         chosen = super().defaults(task, bonus, mode) | {"eval_episodes": 8, "final_episodes": 32}
+        chosen["eval_share"] = 0.1
         if observation_kind(task) == "large images":
             chosen |= {"image_encoder": "patches", "hidden": (256,), "patience": 300}
-            chosen |= {"frame_stack": task.frame_stack, "eval_episodes": 4, "final_episodes": 8}
+            chosen |= {"frame_stack": task.frame_stack, "final_episodes": 8}
         return chosen
 
     def schedules(self, steps: int) -> dict[str, int]:
-        # An evaluation takes about as long as training for eight horizons.
-        eval_every = round_down(max(steps / 20, min(steps / 2, 200 * self.horizon)))
-        return {"eval_every": eval_every, "warmup": min(self.warmup, steps // 4)}
+        return {"eval_every": round_down(steps / 15), "warmup": min(self.warmup, steps // 4)}
 
     def observations_held(self, steps: int, frames: int) -> tuple[float, str]:
         """How many observations of `frames` frames a run keeps, and the settings that decide it."""

@@ -1,7 +1,10 @@
 """Checking what users give, with one sentence for the first fault."""
 
 import numbers
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -41,6 +44,20 @@ def validated[Model: BaseModel](model: type[Model], values: Mapping[str, Any], k
             raise UsageError(f"The {kind} {key!r} is missing.") from None
         reason = fault["msg"].removeprefix("Value error, ")
         raise UsageError(f"Bad value {fault['input']!r} for {kind} {key!r}: {reason}.") from None
+
+
+def as_steps(value: Any) -> Any:
+    """A number of steps as people write it: 1e6, "1_000_000", "1,000,000", "1M" or "500k"."""
+    if not isinstance(value, str | float):
+        return value
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
+    with suppress(ArithmeticError):
+        number = Decimal(re.sub("[km]$", lambda unit: {"k": "e3", "m": "e6"}[unit[0]], text))
+        if abs(number) <= 10 * MAX_STEPS and number == number.to_integral():
+            return int(number)
+    return value
 
 
 def check_range(name: str, value: Any, low: float, high: float) -> None:

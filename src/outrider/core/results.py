@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 MAX_CURVE_POINTS = 200
 MAP_FRAMES, EARLY_FRAMES = 8, 4
+# Begins the name of each array of the best policy, which is stored beside the last.
+BEST = "best:"
 
 
 @dataclass

@@ -41,13 +41,15 @@ class Transitions(NamedTuple):
     """What a bonus's lifelong memory made of it on arrival. Only its first scoring has this."""
 
     def select(self, rows: Any) -> Transitions:
-        return self._make(None if column is None else column[rows] for column in self)
+        return Transitions._make(None if column is None else column[rows] for column in self)
 
     def flatten(self) -> Transitions:
         """A rollout's transitions along one axis, in the order in which they happened."""
         size = self.done.size
         columns: tuple[Any, ...] = self
-        return self._make(None if c is None else c.reshape(size, *c.shape[2:]) for c in columns)
+        return Transitions._make(
+            None if c is None else c.reshape(size, *c.shape[2:]) for c in columns
+        )
 
 
 class Rollout(NamedTuple):

@@ -59,7 +59,7 @@ def remote_horizon(venv: Any) -> int | None:
     def read(name: str) -> Any:
         return venv.get_attr(name, [0])[0] if venv.has_attr(name) else None
 
-    own = minigrid.remote_limit(venv) or atari.remote_limit(venv)
+    own: Any = minigrid.remote_limit(venv) or atari.remote_limit(venv)
     if read("clock_rate") and venv.has_attr("mdp"):  # FiniteEnv
         own = read("mdp").horizon
     own = own and math.ceil(own / (read("frame_skip") or read("_skip") or 1))

@@ -52,6 +52,8 @@ class Task:
     """Why no second copy can be made, if that is so. Evaluation then borrows the first."""
     frame_stack: int = 1
     """How many frames Gymnasium's wrapper stacks along the observation's first axis."""
+    pass_mark: float | None = None
+    """The mean return at which the task's makers count it as solved."""
 
     @cached_property
     def picture(self) -> Picture | None:
@@ -124,6 +126,7 @@ def inspect_task(source: EnvSource) -> Task:
             is_vector=is_vector,
             only_one=only_one,
             frame_stack=_frame_stack(sample_of(env), env.observation_space),
+            pass_mark=getattr(env.unwrapped.spec, "reward_threshold", None),
         )
 
 

@@ -2,7 +2,8 @@
 
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -52,31 +53,39 @@ class Checkpoints(Listener):
 def save(folder: Path, run: nn.Module, envs: list[Any]) -> None:
     if not all(parameter.isfinite().all() for parameter in run.parameters()):
         raise RunError("The networks diverged to NaN or infinity. Try a lower lr or beta.")
-    contents = {"format": FORMAT, "run": run.state_dict(), "envs": envs, "owner": _owner(folder)}
+    _write(folder, {"format": FORMAT, "run": run.state_dict(), "envs": envs})
+
+
+def _write(folder: Path, contents: dict[str, Any]) -> None:
     # The user's program may have turned checksums off for its own files.
     checksums = config.patch("save.compute_crc32", True)  # type: ignore[attr-defined]
     with atomic(folder / CHECKPOINT) as file, checksums:
         try:
-            torch.save(contents, file)
+            torch.save(contents | {"owner": _owner(folder)}, file)
         except RuntimeError as error:
             raise error.__context__ or error from None  # PyTorch hides a full disk behind its own
 
 
 def load(folder: Path, run: nn.Module) -> list[Any] | None:
     """Restore `run`, and return its environments' saved states. None if there is no checkpoint."""
-    path = folder / CHECKPOINT
-    if not path.exists():
+    if not (folder / CHECKPOINT).exists():
         return None
-    try:
-        check_archive(path)
-        # Mapped, so that a large replay is not held in memory twice.
-        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    with _reading(folder) as saved:
         if "format" not in saved:
             saved = from_format_1(saved, run, folder)
         if saved["owner"] != _owner(folder):
             raise ValueError(f"it belongs to {saved['owner']}")
         run.load_state_dict(saved["run"])
         return saved["envs"]
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[dict[str, Any]]:
+    path = folder / CHECKPOINT
+    try:
+        check_archive(path)
+        # Mapped, so that a large replay is not held in memory twice.
+        yield torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except UNREADABLE as error:
         raise RunError(
             f"{path} is damaged, or is not a checkpoint of this run ({str(error)[:200]}). "
@@ -87,3 +96,11 @@ def load(folder: Path, run: nn.Module) -> list[Any] | None:
 def _owner(folder: Path) -> str:
     """The run and the seed, as the last two names of the seed's folder."""
     return f"{folder.parent.name}/{folder.name}"
+
+
+def hand_over(source: Path, folder: Path) -> None:
+    """Give a seed's folder the checkpoint of another run, which has learned just what it would."""
+    with _reading(source) as saved:
+        if saved.get("owner", _owner(source)) != _owner(source):
+            raise ValueError(f"it belongs to {saved['owner']}")
+    _write(folder, saved)

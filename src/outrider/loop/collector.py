@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -40,8 +40,9 @@ class Steps(NamedTuple):
 class Collector(Stateful):
     """With several groups of environments, the actor works on one while the others step."""
 
-    saved = ("steps", "t", "obs", "action", "reward", "rescaled_reward", "terminated", "done")
-    saved += ("starts", "finals", "infos", "outcomes", "episode_rewards", "flags_success")
+    saved: ClassVar[tuple[str, ...]] = ("steps", "t", "obs", "action", "reward", "rescaled_reward")
+    saved += ("terminated", "done", "starts", "finals", "infos")
+    saved += ("outcomes", "episode_rewards", "flags_success")
 
     def __init__(
         self, groups: list[VectorEnv], spec: NetworkSpec, counted: bool, info_keys: Iterable[str]

@@ -1,7 +1,5 @@
-"""One deep run from start to finish: build, resume, train, measure and save."""
+"""One deep run: its parts, its listeners, and its checkpoint."""
 
-import functools
-import math
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -9,28 +7,29 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from outrider.core import tally as tallies
 from outrider.core.errors import RunError
 from outrider.core.memory import reusing_memory
-from outrider.core.results import Results, Schedule, plan_schedule
+from outrider.core.results import Results
 from outrider.core.seeding import Stream, global_generators, stream_seed
 from outrider.envs.backends import make_evaluation_envs
+from outrider.envs.normalisers import PREFIX
 from outrider.envs.vector import VectorEnv
 from outrider.loop import checkpoint
 from outrider.loop.assembly import assemble
+from outrider.loop.demonstrations import as_rollouts
 from outrider.loop.evaluation import play_episodes
 from outrider.loop.heatmaps import draw_maps
 from outrider.loop.rooms import Rooms
 from outrider.loop.tallies import Bonuses, Episodes
 from outrider.loop.tensorboard import EventLog
-from outrider.loop.training import Listener, Point, train_until
+from outrider.loop.training import Listener, train_until
 from outrider.networks.device import true_float32
-from outrider.networks.state import Stateful
-from outrider.run.evaluation import Evaluation, Evaluator
-from outrider.run.job import Job
-
-# Training is measured more often than it is evaluated, since that costs nothing.
-POINTS_PER_EVALUATION = 5
+from outrider.networks.state import Stateful, freeze, seeded, thaw
+from outrider.run.course import Course
+from outrider.run.evaluation import Episode
+from outrider.run.history import History, Weights
+from outrider.run.job import Job, Start
+from outrider.run.progress import Point
 
 
 def train(job: Job, signals: NDArray) -> Results:
@@ -40,157 +39,151 @@ def train(job: Job, signals: NDArray) -> Results:
         cleanup.enter_context(global_generators(stream_seed(int(job.seeds[0]), Stream.ENVIRONMENT)))
         cleanup.enter_context(true_float32())
         try:
-            run = Run(job, cleanup)
+            course = DeepCourse(job, signals, cleanup)
             # A replay is made before this, so that its unused room takes no memory.
             with reusing_memory():
-                return run.finish(signals)
+                return course.run()
         except FloatingPointError as error:
             raise RunError(str(error)) from None
 
 
-class Run(Stateful):
-    saved = ("measured_at", "seconds", "points", "frames", "notes", "wrapper_statistics")
+class Parts(Stateful):
+    """All that a checkpoint holds of a run, apart from its environments."""
+
+    saved = ("seconds", "wrapper_statistics")
 
     def __init__(self, job: Job, cleanup: ExitStack):
         super().__init__()
-        self.job, self.cleanup, self.seed = job, cleanup, int(job.seeds[0])
-        self.settings: Any = job.settings
-        self.folder, num_envs = job.folder / f"seed-{self.seed}", self.settings.num_envs
         self.collector, self.strategy = assemble(job, cleanup)
-        self.episodes, self.evaluator = (
-            Episodes(num_envs, job.task.tally_shape),
-            Evaluator(job.settings),
+        self.settings = self.strategy.settings
+        num_envs, bonus = self.settings.num_envs, self.strategy.bonus
+        self.episodes = Episodes(num_envs, job.task.tally_shape)
+        self.bonuses = Bonuses(num_envs, bonus) if bonus else None
+        self.rooms = Rooms(num_envs, bonus) if self.settings.count_rooms else None
+        self.history, self.seconds = History(), 0.0
+        self.wrapper_statistics: dict[str, NDArray] = {}
+
+    def get_extra_state(self) -> dict[str, Any]:
+        history = {name: freeze(value) for name, value in vars(self.history).items()}
+        return super().get_extra_state() | history
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.history = History(
+            **{name: thaw(state[name]) for name in state.keys() & vars(self.history)}
         )
-        self.bonuses = Bonuses(num_envs) if self.strategy.bonus else None
-        self.rooms = Rooms(num_envs, self.strategy.bonus) if self.settings.count_rooms else None
-        self.tallies: list[Listener] = list(filter(None, (self.episodes, self.bonuses, self.rooms)))
+
+
+class DeepCourse(Course):
+    # Training is measured more often than it is evaluated, since that costs nothing.
+    points_per_evaluation = 5
+    settings: Any
+
+    def __init__(self, job: Job, signals: NDArray, cleanup: ExitStack):
+        super().__init__(job)
+        self.parts = parts = Parts(job, cleanup)
+        self.collector, self.strategy, self.cleanup = parts.collector, parts.strategy, cleanup
+        self._resume()
+        self.history, self.tally = parts.history, parts.episodes.tally
+        self.stopwatch = self.strategy.stopwatch
+        self.stopwatch.start(parts.seconds)
+
+        last_point = max(self.history.points, default=0)
+        events = EventLog(self.folder, last_point, self.strategy, parts.bonuses)
+        tallies: list[Listener | None] = [parts.episodes, parts.bonuses, parts.rooms]
+        self.listeners = [
+            *filter(None, tallies),
+            cleanup.enter_context(closing(events)),
+            checkpoint.Checkpoints(self.save, signals),
+        ]
+        evaluated = self.strategy.agents[-1]
+        with seeded(0):
+            self.network = evaluated.Network(evaluated.network.spec, evaluated.role)
+        self.network.to(evaluated.device)
         self.evaluation_envs: dict[int, VectorEnv] = {}
 
-        self.measured_at, self.seconds = 0, 0.0
-        self.points: dict[int, Point] = {}
-        self.frames: dict[int, dict[str, NDArray]] = {}
-        self.notes: list[str] = []
-        self.wrapper_statistics: dict[str, NDArray] = {}
-        self._resume()
+    def train_until(self, step: int) -> None:
+        train_until(step, self.collector, self.strategy, self.listeners)
 
-    def finish(self, signals: NDArray) -> Results:
-        settings, steps = self.settings, self.job.steps
-        events = EventLog(self.folder, self.measured_at, self.strategy, self.bonuses)
-        self.cleanup.callback(events.close)
-        listeners = [*self.tallies, events, checkpoint.Checkpoints(self._save, signals)]
-        spacing = settings.eval_every // math.gcd(settings.eval_every, POINTS_PER_EVALUATION)
-        schedule = plan_schedule(steps, spacing)
-        for mark in range(self.measured_at + spacing, steps + 1, spacing):
-            train_until(mark, self.collector, self.strategy, listeners)
-            episodes = 0 if mark % settings.eval_every else settings.eval_episodes
-            self.points[mark], self.measured_at = self._measure(mark, episodes), mark
-            for listener in listeners:
-                listener.on_point(mark, self.points[mark])
-            if mark in schedule.map_steps:
-                self.frames[mark] = self._draw_maps()
-        train_until(steps, self.collector, self.strategy, listeners)
-        self._save()
+    def policy(self) -> Weights:
+        weights = self.strategy.agents[-1].network.state_dict()
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in weights.items()}
+        return arrays | self.collector.groups[-1].statistics()
 
-        # The last measurement stays out of the checkpoint: a longer run would not have made it.
-        final = self._measure(steps, settings.final_episodes, final=True)
-        if steps % settings.eval_every:
-            events.on_point(steps, final)
-        return self._results(schedule, final)
+    def play(
+        self, policy: Weights, step: int, rng: np.random.Generator, count: int, limit: int
+    ) -> list[Episode]:
+        weights, statistics = _apart(policy)
+        self.network.load_state_dict(weights)
+        if self.job.task.only_one:
+            episodes = play_episodes(self.network, self.collector.groups[-1], rng, count, limit)
+            self._restart_episodes()
+            return episodes
+        envs = self._evaluation_envs(count)
+        envs.set_clock(step - 1, 0)  # the world as the last training step found it
+        envs.adopt(statistics, frozen=True)
+        return play_episodes(self.network, envs, rng, count, limit)
 
-    def _measure(self, mark: int, episodes: int, final: bool = False) -> Point:
-        """The evaluation's part is NaN if `episodes` is 0."""
-        evaluation = Evaluation()
-        if episodes:
-            seed = stream_seed(self.seed, Stream.EVALUATION)
-            with self.strategy.stopwatch.timing("evaluate"), global_generators(seed ^ mark):
-                evaluation = self._evaluate(
-                    mark, episodes, final, np.random.default_rng([seed, mark])
-                )
-        parts = [*(listener.measure() for listener in self.tallies), evaluation._asdict()]
+    def measure(self) -> Point:
+        parts = [listener.measure() for listener in self.listeners]
         return {name: value for part in parts for name, value in part.items()}
 
-    def _evaluate(
-        self, mark: int, episodes: int, final: bool, rng: np.random.Generator
-    ) -> Evaluation:
-        envs = training = self.collector.groups[-1]
-        if not self.job.task.only_one:
-            envs = self._evaluation_envs(episodes)
-            envs.set_clock(mark - 1, 0)  # the world as the last training step found it
-            envs.adopt(training.statistics(), frozen=True)
-        play = functools.partial(
-            play_episodes, self.strategy.agents[-1].network, envs, rng, episodes
-        )
-        played = self.evaluator.evaluate(play, episodes, self.episodes.longest, final)
-        if envs is training and not final:
-            self._restart_episodes()
-        return Evaluation.of(played, self.settings.gamma)
+    def maps(self) -> dict[str, NDArray]:
+        return draw_maps(self.job.task, self.strategy, self.tally.visits)
 
-    def _evaluation_envs(self, episodes: int) -> VectorEnv:
-        if episodes not in self.evaluation_envs:
+    def scores(self) -> Point:
+        return self.parts.rooms.mean_bonuses() if self.parts.rooms else {}
+
+    def on_point(self, step: int, point: Point) -> dict[str, float]:
+        for listener in self.listeners:
+            listener.on_point(step, point)
+        return self.strategy.mean_metrics()
+
+    def save(self) -> None:
+        groups, self.parts.seconds = self.collector.groups, self.stopwatch.elapsed
+        with self.stopwatch.timing("checkpoint"):
+            self.parts.wrapper_statistics = groups[-1].statistics()
+            checkpoint.save(self.folder, self.parts, [group.save() for group in groups])
+
+    def _evaluation_envs(self, count: int) -> VectorEnv:
+        if count not in self.evaluation_envs:
             job, settings = self.job, self.settings
-            sizes = episodes, settings.num_envs, job.env_threads
+            sizes = count, settings.num_envs, job.env_threads
             envs = make_evaluation_envs(settings.backend, job.source, *sizes, job.task.normalisers)
-            self.evaluation_envs[episodes] = self.cleanup.enter_context(closing(envs))
-        return self.evaluation_envs[episodes]
-
-    def _draw_maps(self) -> dict[str, NDArray]:
-        return draw_maps(self.job.task, self.strategy, self.episodes.tally.visits)
-
-    def _results(self, schedule: Schedule, final: Point) -> Results:
-        steps, network = self.job.steps, self.strategy.agents[-1].network
-        points = [*(self.points[mark] for mark in schedule.curve_steps[:-1]), final]
-        series = {name: np.array([[point.get(name, np.nan) for point in points]]) for name in final}
-        tallied = np.stack([series.pop(name) for name in tallies.MEASURES], axis=-1)
-        totals, census = self.episodes.tally.totals, self.job.task.census
-        scores, curves = tallies.scores_and_curves(totals, tallied, census)
-        more = {name: final[name] for name in series}
-        more |= self.rooms.mean_bonuses() if self.rooms else {}
-        more["train_seconds"] = self.strategy.stopwatch.elapsed
-
-        frames = {**self.frames, steps: self._draw_maps()}
-        shown = [frames[min(frames, key=lambda at: abs(at - mark))] for mark in schedule.map_steps]
-        policy = {name: weights.cpu().numpy() for name, weights in network.state_dict().items()}
-        return Results(
-            seeds=self.job.seeds,
-            steps=steps,
-            scores=scores | {name: np.array([score]) for name, score in more.items()},
-            curve_steps=schedule.curve_steps,
-            curves=curves | series,
-            map_steps=schedule.map_steps,
-            maps={name: np.stack([frame[name] for frame in shown]) for name in shown[-1]},
-            policy={
-                name: array[None] for name, array in (policy | self.wrapper_statistics).items()
-            },
-            notes=self.notes + self.evaluator.report_cuts(),
-        )
+            self.evaluation_envs[count] = self.cleanup.enter_context(closing(envs))
+        return self.evaluation_envs[count]
 
     def _restart_episodes(self) -> None:
         seed = stream_seed(self.seed, Stream.ENVIRONMENT)
         self.collector.reset((seed + self.collector.steps) % 2**30)
 
-    def _save(self) -> None:
-        groups, self.seconds = self.collector.groups, self.strategy.stopwatch.elapsed
-        with self.strategy.stopwatch.timing("checkpoint"):
-            self.wrapper_statistics = groups[-1].statistics()
-            checkpoint.save(self.folder, self, [group.save() for group in groups])
+    def _start(self, start: Start) -> None:
+        weights, statistics = _apart(start.weights)
+        for agent in self.strategy.agents if weights else ():
+            agent.start_from(weights)
+        for group in self.collector.groups:
+            group.adopt(statistics, frozen=False)
+        if start.demos:
+            steps = sum(len(episode.actions) for episode in start.demos)
+            rollouts = as_rollouts(start.demos, self.collector.spec)
+            self.strategy.learn_from_demonstrations(rollouts, steps)
 
     def _resume(self) -> None:
         collector = self.collector
         collector.reset(stream_seed(self.seed, Stream.ENVIRONMENT))
-        envs = checkpoint.load(self.folder, self)
-        self.strategy.stopwatch.start(self.seconds)
+        envs = checkpoint.load(self.folder, self.parts)
         if envs is None:
-            return
+            return self._start(self.job.start) if self.job.start else None
         if collector.steps > self.job.steps:
             raise RunError(
                 f"Its checkpoint is already at step {collector.steps:,}, past the budget of "
                 f"{self.job.steps:,}. Raise the budget, or use another folder."
             )
         for group in collector.groups:
-            group.adopt(self.wrapper_statistics, frozen=False)
+            group.adopt(self.parts.wrapper_statistics, frozen=False)
         if None in envs or len(envs) != len(collector.groups):
             self._restart_episodes()
-            self.notes.append(
+            self.parts.history.notes.append(
                 f"Seed {self.seed} resumed at step {collector.steps:,} with new episodes, because "
                 "its environment's state cannot be saved."
             )
@@ -198,3 +191,9 @@ class Run(Stateful):
         for group, saved in zip(collector.groups, envs, strict=True):
             group.load(saved)
             group.set_clock(collector.steps, collector.num_envs)
+
+
+def _apart(policy: Weights) -> tuple[dict[str, torch.Tensor], Weights]:
+    """The network's weights, and the wrappers' statistics."""
+    statistics = {name: array for name, array in policy.items() if name.startswith(PREFIX)}
+    return {name: torch.tensor(policy[name]) for name in policy.keys() - statistics}, statistics

@@ -1,7 +1,6 @@
 """Playing a network's evaluation episodes side by side."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from outrider.agents.network import PolicyNetwork
@@ -19,19 +18,21 @@ def play_episodes(
     return episodes[:count]
 
 
-@torch.inference_mode()
 def _play_round(
     network: PolicyNetwork, envs: VectorEnv, rng: np.random.Generator, limit: int
 ) -> list[Episode]:
     """One in each environment, since taking whichever finish first would favour the short ones."""
     count, spec = envs.num_envs, network.spec
-    obs, memory = envs.reset(int(rng.integers(2**30))), network.initial_memory(count)
+    obs, memory = (
+        envs.reset(int(rng.integers(2**30))),
+        np.zeros((count, network.memory_width), "f4"),
+    )
     rewards: list[NDArray] = []
     lengths, flags = np.zeros(count, int), np.full(count, UNTOLD)
     running, terminated = np.ones(count, bool), np.zeros(count, bool)
     while running.any() and len(rewards) < limit:
-        actions, memory = network.choose(spec.pack(obs, (count,)), memory, rng)
-        envs.send(spec.actions.to_env(actions.cpu().numpy()))
+        actions, memory = network.choose(spec.observations.pack(obs, (count,)), memory, rng)
+        envs.send(spec.actions.to_env(actions))
         step = envs.recv()
         rewards.append(step.reward.astype(float))
         lengths += running

@@ -9,8 +9,9 @@ from outrider.bonuses.driver import BonusDriver
 from outrider.core.tally import RECENT_EPISODES
 from outrider.core.transitions import Rollout
 from outrider.loop.collector import Steps
-from outrider.loop.training import Listener, Point
+from outrider.loop.training import Listener
 from outrider.networks.state import Stateful
+from outrider.run.progress import Point
 
 # The key of an environment's info that holds the room, as one byte of the console's memory.
 ROOM, N_ROOMS = "room", 256

@@ -6,12 +6,14 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
+from outrider.bonuses.driver import BonusDriver
 from outrider.core import tally as tallies
 from outrider.core.transitions import Rollout
 from outrider.equations.returns import finished_returns
 from outrider.loop.collector import Steps
-from outrider.loop.training import Listener, Point
+from outrider.loop.training import Listener
 from outrider.networks.state import Stateful
+from outrider.run.progress import Point
 
 
 class Episodes(Listener, Stateful):
@@ -23,31 +25,19 @@ class Episodes(Listener, Stateful):
         super().__init__()
         self.tally = tallies.new_tally(num_envs, *table_shape)
 
-    @property
-    def longest(self) -> int:
-        """The length of the longest recent episode."""
-        return int(self.tally.recent["length"].max())
-
     def on_steps(self, steps: Steps) -> None:
         self.tally.running[steps.starts] = 0  # An episode that was cut short counts as nothing.
         tallies.count_steps(self.tally, steps.reward, steps.done, steps.flags, steps.moves)
-
-    def measure(self) -> Point:
-        row = np.zeros(len(tallies.MEASURES))
-        tallies.write_snapshot(self.tally, (math.nan,) * 3, 0.0, row)
-        return dict(zip(tallies.MEASURES, row.tolist(), strict=True))
-
-    def on_point(self, step: int, point: Point) -> None:
-        self.tally.totals["aulc"] += np.nan_to_num(point["eval_discounted_return"])
 
 
 class Bonuses(Listener, Stateful):
     """The mean bonus since the last point, and the bonuses of recent episodes."""
 
-    saved = ("mean", "rollouts", "returns", "unfinished")
+    saved = ("mean", "rollouts", "returns", "unfinished", "peak")
 
-    def __init__(self, num_envs: int):
+    def __init__(self, num_envs: int, driver: BonusDriver):
         super().__init__()
+        self.divisor, self.peak = lambda: float(driver.scale.divisor), 0.0
         self.mean, self.rollouts, self.unfinished = math.nan, 0, np.zeros(num_envs)
         self.returns: deque[float] = deque(maxlen=tallies.RECENT_EPISODES)
 
@@ -62,7 +52,8 @@ class Bonuses(Listener, Stateful):
         ).tolist()
 
     def measure(self) -> Point:
-        return {"bonus": self.mean}
+        raw = abs(self.mean) * self.divisor()
+        return {"bonus": self.mean, "novelty": raw / (max(raw, self.peak) or 1)}
 
     def on_point(self, step: int, point: Point) -> None:
-        self.rollouts = 0
+        self.rollouts, self.peak = 0, max(self.peak, abs(self.mean) * self.divisor())

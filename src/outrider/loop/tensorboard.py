@@ -11,7 +11,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from outrider.core.success import UNTOLD
 from outrider.loop.tallies import Bonuses
-from outrider.loop.training import Listener, Point
+from outrider.loop.training import Listener
+from outrider.run.progress import Point
 from outrider.strategies.base import Strategy
 
 
@@ -42,13 +43,13 @@ class EventLog(Listener):
         if point["episode_length"]:
             scalars["train/return"] = point["train_return"]
             scalars["train/episode_length"] = point["episode_length"]
-        for agent, metrics in strategy.metrics.items():
-            scalars |= {f"{agent}/{name}": float(value.mean()) for name, value in metrics.items()}
+        scalars |= strategy.mean_metrics()
         if strategy.bonus and self.bonuses:
             scalars |= {
                 "bonus/per_step": point["bonus"],
                 "bonus/scale": strategy.bonus.scale.divisor,
             }
+            scalars["bonus/novelty"] = point["novelty"]
             scalars["bonus/intrinsic_return"] = statistics.fmean(self.bonuses.returns or [math.nan])
         values = [
             Summary.Value(tag=tag, simple_value=value)

@@ -6,13 +6,11 @@ from numpy.typing import NDArray
 
 from outrider.core.transitions import Rollout
 from outrider.loop.collector import Collector, Steps
+from outrider.run.progress import Point
 from outrider.strategies.base import Strategy
 
 # The most steps of every environment between calls to the listeners.
 STRIDE = 32
-
-# A run's measurements at one step, by name. One that has no value yet is NaN.
-Point = dict[str, float]
 
 
 class Listener:
@@ -36,7 +34,7 @@ def train_until(
     total: int, collector: Collector, strategy: Strategy, listeners: Sequence[Listener]
 ) -> None:
     """A step of all the environments is not taken if it would pass the `total`."""
-    while remaining := (total - collector.steps) // collector.num_envs:
+    while (remaining := (total - collector.steps) // collector.num_envs) > 0:
         with strategy.stopwatch.timing("collect"):
             steps = collector.collect(strategy.act, min(remaining, collector.steps_left, STRIDE))
         if collector.steps_left == 0:

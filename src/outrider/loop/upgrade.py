@@ -50,6 +50,10 @@ def from_format_1(checkpoint: dict[str, Any], run: Any, folder: Path) -> dict[st
         rings = [[freeze(block.numpy()) for block in r.split(SAVED_BLOCK)] for r in replay["rings"]]
         replay |= replay["rest"] | {"rings": rings}
 
+    points = thaw(state[STATE]["points"])
+    evaluated = [step for step, point in points.items() if not np.isnan(point["eval_return"])]
+    state[STATE]["evaluated_at"] = max(evaluated, default=0)
+
     fresh = run.state_dict()
     # An episode's patience was not saved.
     state = {key: fresh[key] if ".patience." in key else state[key] for key in fresh}

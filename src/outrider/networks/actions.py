@@ -41,18 +41,18 @@ class ActionLayout:
         self.width = math.prod(self.shape)
         self.choices: list[int] = []
         self.bounded = np.zeros(self.width, bool)
-        self._centre, self._radius = np.zeros(self.width, int), np.ones(self.width, int)
+        self.centre, self.radius = np.zeros(self.width, int), np.ones(self.width, int)
         if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-            self.bounded, self._centre, self._radius = _scale(space)
+            self.bounded, self.centre, self.radius = _scale(space)
         elif isinstance(space, spaces.Box) and space.is_bounded():
             low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
             self.choices = [last - first + 1 for first, last in zip(low, high, strict=True)]
-            self._centre = np.array(low, np.int64)
+            self.centre = np.array(low, np.int64)
         elif isinstance(space, spaces.MultiBinary):
             self.choices = [2] * self.width
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-            self.choices, self._centre = np.ravel(counts).tolist(), np.ravel(space.start)
+            self.choices, self.centre = np.ravel(counts).tolist(), np.ravel(space.start)
         else:
             raise UsageError(
                 f"The action space {space} is not supported. "
@@ -65,7 +65,7 @@ class ActionLayout:
             raise UsageError(f"The action space {space} has over {MAX_CATEGORIES:,} choices.")
 
     def to_env(self, rows: NDArray) -> NDArray:
-        actions = ((rows if self.choices else rows * self._radius) + self._centre).reshape(
+        actions = ((rows if self.choices else rows * self.radius) + self.centre).reshape(
             -1, *self.shape
         )
         if isinstance(self.space, spaces.Box):
@@ -78,7 +78,7 @@ class ActionLayout:
         is_lone = self.width == 1 and values.shape == lead
         if not is_lone and values.shape not in ((*lead, *self.shape), (*lead, self.width)):
             raise ValueError(f"action has the shape {values.shape}, not {(*lead, *self.shape)}.")
-        rows = (values.reshape(-1, self.width) - self._centre) / self._radius
+        rows = (values.reshape(-1, self.width) - self.centre) / self.radius
         if not np.isfinite(rows).all():
             raise ValueError("action contains NaN or infinity.")
         if self.choices and ((rows < 0) | (rows >= self.choices) | (rows % 1 != 0)).any():

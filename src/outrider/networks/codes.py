@@ -76,6 +76,8 @@ class CodeLayer(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         """`rows` is [batch, entries] of int32 or fractions: each entry's hot category."""
         weight = self.weight
+        if torch.compiler.is_exporting():
+            return torch.embedding(weight, rows.long()).sum(dim=1)
         if weight.is_cuda or rows.is_floating_point():
             return one_hot(rows, len(weight)) @ weight
         if torch.is_grad_enabled() and weight.requires_grad:

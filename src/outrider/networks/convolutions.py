@@ -33,6 +33,8 @@ def patches(images: Tensor) -> Tensor:
     batch, channels, height, width = images.shape
     height, width = height // PATCH, width // PATCH
     whole = images[..., : height * PATCH, : width * PATCH]
+    if torch.compiler.is_exporting():
+        return torch.pixel_unshuffle(whole, PATCH)
     if not whole.is_contiguous() or whole.storage_offset() % PATCH:
         whole = whole.clone(memory_format=torch.contiguous_format)
     # Moving four pixels as one number makes the reordering several times faster.

@@ -135,9 +135,11 @@ class ImageInput:
 
     def _standardise(self, pixels: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
         gain, offset = (self._reordered(each.view(1, *self.shape)) for each in (gain, offset))
+        if pixels.is_cuda or torch.compiler.is_exporting():
+            return torch.addcmul(offset, pixels.float(), gain).clamp_(-CLIP, CLIP).to(self.dtype)
         result = torch.empty_like(pixels, dtype=self.dtype)
         # A CPU is several times faster on slices that stay in its cache as floats.
-        size = len(pixels) if pixels.is_cuda else max(1, CACHED_PIXELS // gain.numel())
+        size = max(1, CACHED_PIXELS // gain.numel())
         for piece, target in zip(pixels.split(size), result.split(size), strict=True):
             target.copy_(torch.addcmul(offset, piece.float(), gain).clamp_(-CLIP, CLIP))
         return result

@@ -20,6 +20,8 @@ WIDE_WEIGHTS, MANY_ROWS, IMAGES = 2**15, 256, 16
 
 def wide_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """A large batch is computed as a 1×1 convolution, for which oneDNN always uses AVX-512."""
+    if torch.compiler.is_exporting():
+        return functional.linear(values, weight, bias)
     *lead, n_in = values.shape
     rows = math.prod(lead)
     in_float32 = values.is_cpu and not torch.is_autocast_enabled("cpu")
@@ -50,6 +52,6 @@ class _NumpyTanh(torch.autograd.Function):
 
 
 def tanh_(values: Tensor) -> Tensor:
-    if values.is_cpu and values.dtype == torch.float32:
+    if values.is_cpu and values.dtype == torch.float32 and not torch.compiler.is_exporting():
         return _NumpyTanh.apply(values)
     return values.tanh_()

@@ -58,6 +58,12 @@ class ObservationLayout:
                 f"learners take 1 to {MAX_ROW_BYTES:,} bytes and {MAX_CATEGORIES:,} categories."
             )
 
+    def use_floats(self) -> None:
+        """Lay every part out as float32, for a runtime that cannot read floats among bytes."""
+        self.dtype, self.width = FLOAT, 0
+        for part in self.parts:
+            part.dtype, part.columns = FLOAT, self._reserve(part.size * FLOAT.itemsize)
+
     def _reserve(self, n_bytes: int) -> slice:
         start, self.width = self.width, self.width + n_bytes // self.dtype.itemsize
         return slice(start, self.width)

@@ -100,7 +100,8 @@ def thaw(frozen: Any, present: Any = None, otherwise: Callable[[Any, Any], Any] 
     if tag == "tensor":
         return _thaw_tensor(content, present)
     if tag in ("array", "compressed array"):
-        return _thaw_array(*content, is_compressed=tag != "array")
+        stored, description, shape = content
+        return _thaw_array(stored, description, shape, is_compressed=tag != "array")
     if tag == "numpy generator":
         generator = np.random.default_rng(0) if present is None else present
         generator.bit_generator.state = inner(content)

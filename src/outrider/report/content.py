@@ -18,6 +18,14 @@ from outrider.study.storage.summary import distinguishing
 TIMINGS = ("train_seconds", "step_microseconds")
 # A figure shows at most this many series.
 MAX_LINES = 20
+SHOWN = ("scores", "curves", "maps")
+UNFINISHED = Section(
+    title="Unfinished seeds",
+    description="These are still training, or were cut off. Their scores are those of their latest "
+    "evaluation, which has fewer episodes than a final one.",
+    measure="final_return",
+    columns=["success_rate", "episodes_played", "final_train_return"],
+)
 
 
 class Series:
@@ -115,6 +123,12 @@ def gather(stores: list[Store]) -> list[Chapter]:
                 found = _series(store, member)
                 chapter.waiting += max(0, member.seeds - sum(len(s.results.seeds) for s in found))
                 listed[section.title] += found
+    for store in stores:
+        for run in store.runs.values():
+            for part in run.unfinished(SHOWN).values():
+                listing = Listing(agent=f"{_agent_name(run)}, seed {part.seeds[0]}")
+                listed[UNFINISHED.title].append(Series(listing, run, part))
+    chapters[UNFINISHED.title] = Chapter(UNFINISHED)
     for title, chapter in chapters.items():
         chapter.panels = _panels(chapter.section, listed[title])
     return [chapter for chapter in chapters.values() if chapter.panels or chapter.waiting]
@@ -123,7 +137,7 @@ def gather(stores: list[Store]) -> list[Chapter]:
 def _series(store: Store, member: Listing) -> list[Series]:
     if (run := store.runs.get(member.run)) is None:
         return []
-    return [Series(member, run, results) for results in run.results(["scores", "curves", "maps"])]
+    return [Series(member, run, results) for results in run.results(SHOWN)]
 
 
 def _panels(section: Section, listed: list[Series]) -> list[Panel]:

@@ -6,12 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from outrider.envs.finite.mdp import Picture
+from outrider.envs.finite.mdp import MAX_ARROW_SIDE, MAX_SIDE, Picture
 from outrider.report.content import MAX_LINES, Panel, Series
-
-# A larger grid is shown in blocks, each as its highest cell.
-MAX_SIDE = 128
-MAX_ARROW_SIDE = 32
 
 
 @dataclass
@@ -58,13 +54,9 @@ def _heatmaps(series: Series) -> list[Heatmap]:
 
 def _marks(picture: Picture) -> list[tuple[str, int, int]]:
     cells = (
-        picture.cells[[picture.first_state, *picture.goals[:MAX_SIDE]]] // _block(picture)
+        picture.cells[[picture.first_state, *picture.goals[:MAX_SIDE]]] // picture.block
     ).tolist()
     return [("G" if index else "S", row, column) for index, (row, column) in enumerate(cells)]
-
-
-def _block(picture: Picture) -> int:
-    return math.ceil(max(picture.shape) / MAX_SIDE)
 
 
 def _path(actions: NDArray, picture: Picture) -> NDArray:
@@ -80,7 +72,7 @@ def _arrows(aims: NDArray, picture: Picture) -> NDArray:
 
 
 def _on_grid(values: NDArray, picture: Picture) -> NDArray:
-    block = _block(picture)
+    block = picture.block
     rows, columns = picture.cells.T
     shown = (rows >= 0) & ~picture.walls[:, rows, columns].all(axis=0)
     grid = np.full((len(values), *(math.ceil(side / block) for side in picture.shape)), np.nan)

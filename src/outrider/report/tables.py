@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from outrider.core.tally import RECENT_EPISODES
 from outrider.report.content import Panel
 from outrider.study.storage.presentation import MEASURES
 
@@ -42,13 +43,22 @@ def results_table(panel: Panel) -> Table:
     thresholds = [name for series in panel.series for name in series.solved]
     published = [series.listing.published for series in panel.series]
     usual = [name for name in USUAL_COLUMNS if name != "aulc" or panel.discounts_alike]
+    measures = dict.fromkeys([panel.measure, *thresholds, *(panel.columns or usual)])
     # A mean over the seeds that happen to have one would be biased.
     if not all(np.isfinite(series.scores("success_rate")).all() for series in panel.series):
-        usual.remove("success_rate")
-    for measure in dict.fromkeys([panel.measure, *thresholds, *(panel.columns or usual)]):
+        measures = {
+            name: None for name in measures if name != "success_rate" or name == panel.measure
+        }
+    for measure in measures:
         estimates = [series.estimate(measure) for series in panel.series]
-        if measure == panel.measure or any(abs(estimate.mean) > 0 for estimate in estimates):
+        is_zero_telling = measure == "success_rate" and measure in panel.columns
+        if measure == panel.measure or is_zero_telling or any(abs(e.mean) > 0 for e in estimates):
             columns[MEASURES.get(measure, measure)] = estimates
+            # The training return is a mean of the last hundred episodes, if there were so many.
+            if measure == "final_train_return":
+                counts = [series.estimate("episodes") for series in panel.series]
+                if min(count.mean for count in counts) < RECENT_EPISODES:
+                    columns[MEASURES["episodes"]] = counts
         if measure == "first_reward_step":
             found = [int(np.isfinite(series.scores(measure)).sum()) for series in panel.series]
             columns["seeds that found a reward"] = found

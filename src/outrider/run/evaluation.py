@@ -37,17 +37,22 @@ class Evaluation(NamedTuple):
     success_rate: float = np.nan
     """`success.UNTOLD` where the task does not show it."""
     termination_rate: float = np.nan
+    return_deviation: float = np.nan
+    """The standard deviation of an episode's return."""
+    episodes_played: float = np.nan
 
     @classmethod
     def of(cls, episodes: list[Episode], gamma: float) -> Evaluation:
-        raw = np.mean([episode.rewards.sum() for episode in episodes])
-        if not np.isfinite(raw):
+        returns = np.array([episode.rewards.sum() for episode in episodes])
+        if not np.isfinite(returns).all():
             raise RunError("The environment's reward is NaN or infinite in an evaluation episode.")
         return cls(
-            float(raw),
+            float(returns.mean()),
             float(np.mean([discounted_return(episode.rewards, gamma) for episode in episodes])),
             success.success_rate(outcomes(episodes)),
             float(np.mean([episode.terminated for episode in episodes])),
+            float(returns.std(ddof=1)) if len(returns) > 1 else np.nan,
+            len(returns),
         )
 
 

@@ -17,6 +17,10 @@ NOT_SETTABLE = {"env", "env_args", "maze", "learner", "bonus", "mode", "bonus_op
 NOT_SETTABLE |= {"env_code", "agent_code"}
 
 
+# These change how a run is measured, and nothing that it learns.
+OF_EVALUATION = {"eval_every", "eval_episodes", "eval_share", "final_episodes", "eval_greedy"}
+
+
 class Outline(NamedTuple):
     """What a learner is run with where the user does not say."""
 
@@ -56,6 +60,8 @@ class Settings(Checked):
     """Steps between evaluations."""
     eval_episodes: Count = 1
     """Episodes averaged in each evaluation."""
+    eval_share: Fraction = 0.0
+    """Limit on evaluation's share of steps, kept by playing fewer episodes; 0 for none."""
     final_episodes: Count = 1
     """Episodes averaged for `final_return`."""
 

@@ -1,5 +1,7 @@
 """What both strategies share: an agent for each role of the mode, and the bonus."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
@@ -38,6 +40,10 @@ class Strategy[A: Agent](Stateful):
         """Learn from the rollout that ends at `steps`. Returns its [T, N] bonuses, if any."""
         raise NotImplementedError
 
+    def learn_from_demonstrations(self, rollouts: Iterator[Rollout], steps: int) -> None:
+        """`rollouts` go round and round the demonstrations, which have `steps` steps in all."""
+        raise NotImplementedError
+
     def as_learners_see_it(self, rollout: Rollout) -> Rollout:
         """With clipped or hidden rewards. Every logged return stays raw."""
         reward, outcomes = rollout.transitions.reward, rollout.outcomes
@@ -70,3 +76,10 @@ class Strategy[A: Agent](Stateful):
                 "Try a lower lr or beta, or smaller rewards."
             )
         self.metrics["exploiter" if agent is self.agents[-1] else "explorer"] = metrics
+
+    def mean_metrics(self) -> dict[str, float]:
+        return {
+            f"{agent}/{name}": float(values.mean())
+            for agent, metrics in self.metrics.items()
+            for name, values in metrics.items()
+        }

@@ -3,6 +3,8 @@
 Replay holds extrinsic rewards only, and the bonus is computed afresh for each sample.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -33,18 +35,29 @@ class OffPolicy(Strategy[OffPolicyAgent]):
         )
 
     def learn(self, rollout: Rollout, steps: int) -> NDArray | None:
-        settings, rollout = self.settings, self.as_learners_see_it(rollout)
-        transitions, bonuses = self.add_to_bonus(rollout)
-        self.replay.add(rollout, transitions.memo)
+        settings, bonuses = self.settings, self._remember(rollout)
         for agent in self.agents:
             agent.steps = steps
-            agent.network.inputs.update(transitions.obs)
 
         since = max(steps - rollout.outcomes.size, settings.warmup)
         gradient_steps = steps // settings.train_every - since // settings.train_every
         at_once = max(1, CYCLE // settings.train_every)
         for taken in range(0, gradient_steps, at_once):
             self._learn_from_replay(settings.batch_size * min(at_once, gradient_steps - taken))
+        return bonuses
+
+    def learn_from_demonstrations(self, rollouts: Iterator[Rollout], steps: int) -> None:
+        """They enter the replay, in which they are the first experience."""
+        size = self.settings.rollout * self.settings.num_envs
+        for _ in range(0, min(2 * steps, self.settings.replay_size), size):
+            self._remember(next(rollouts))
+
+    def _remember(self, rollout: Rollout) -> NDArray | None:
+        rollout = self.as_learners_see_it(rollout)
+        transitions, bonuses = self.add_to_bonus(rollout)
+        self.replay.add(rollout, transitions.memo)
+        for agent in self.agents:
+            agent.network.inputs.update(transitions.obs)
         return bonuses
 
     def _learn_from_replay(self, count: int) -> None:

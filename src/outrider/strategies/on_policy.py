@@ -1,5 +1,7 @@
 """Every mode for learners that use each rollout once. Each agent learns from all its steps."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,6 +16,9 @@ from outrider.run.modes import Role
 from outrider.strategies.base import Strategy
 from outrider.strategies.schedule import Schedule
 from outrider.strategies.self_imitation import SelfImitation
+
+# Few demonstrations are gone through again and again, until they have filled this many rollouts.
+CLONING_ROLLOUTS = 64
 
 
 class OnPolicy(Strategy[OnPolicyAgent]):
@@ -56,6 +61,18 @@ class OnPolicy(Strategy[OnPolicyAgent]):
                 self.bonus.learn(transitions)
         self.explorer_envs = self.schedule.explorer_envs
         return bonuses
+
+    def learn_from_demonstrations(self, rollouts: Iterator[Rollout], steps: int) -> None:
+        """Every agent clones them, and self-imitation keeps them beside the agent's own best."""
+        size = self.settings.rollout * self.settings.num_envs
+        for taken in range(0, max(steps, CLONING_ROLLOUTS * size), size):
+            rollout = self.as_learners_see_it(next(rollouts))
+            for index, agent in enumerate(self.agents):
+                agent.network.inputs.update(rollout.transitions.obs.flatten(0, 1))
+                own = agent.predict(rollout)
+                agent.clone(rollout, own)
+                if str(index) in self.imitations and taken < 2 * steps:
+                    self.imitations[str(index)].remember(rollout, own)  # type: ignore[operator]
 
     def _teach(
         self,

@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from outrider.core.checks import Checked, check_range, validated
+from outrider.core.checks import Checked, as_steps, check_range, validated
 from outrider.core.errors import UsageError, unknown
 from outrider.core.failures import as_run_error
 from outrider.core.seeding import MAX_SEED
 from outrider.envs.make import EnvSource
 from outrider.study.config.resolve import AXES, Config, Inspected, resolve
+from outrider.study.start import read_start
 from outrider.study.storage.presentation import (
     CURVES,
     MEASURES,
@@ -39,7 +40,7 @@ class Overrides(Checked):
     """What a study, an experiment, an environment or an agent may each set. Later ones win."""
 
     preset: str | None = None
-    steps: int | None = None
+    steps: Annotated[int | None, BeforeValidator(as_steps)] = None
     set: dict[str, Any] = {}
 
 
@@ -91,7 +92,7 @@ class Plan:
 def make_plan(
     contents: Mapping[str, Any],
     folder: Path = Path(),
-    steps: int | None = None,
+    steps: Any = None,
     seeds: int | None = None,
     stored: StoredRuns = lambda _: (),
 ) -> Plan:
@@ -185,6 +186,9 @@ def _members(
 
 def _resolve(env: Any, given: Mapping[str, Any], **choices: Any) -> Config:
     """A digest that the user gives stands in for the one of their code."""
+    init, demos = given.get("init"), given.get("demos")
+    if init is not None or demos is not None:
+        choices["start_for"] = functools.partial(read_start, init, demos)
     config = resolve(env, given={k: v for k, v in given.items() if k not in DIGESTS}, **choices)
     stated = {k: str(given[k]) for k in DIGESTS if k in given and getattr(config.settings, k)}
     return replace(config, settings=config.settings.model_copy(update=stated))
@@ -201,7 +205,8 @@ def _check_measure(measure: str | None, members: list[Member]) -> None:
 
 def _check_names(entry: ExperimentEntry, envs: list[EnvEntry], agents: list[AgentEntry]) -> None:
     """Everything that the report will look up by name."""
-    thresholds = [pair for owner in (entry, *envs) for pair in owner.thresholds.items()]
+    tables = [entry.thresholds, *(env.thresholds for env in envs)]
+    thresholds = [pair for table in tables for pair in table.items()]
     rooms = [f"bonus_in_room_{room}" for room in range(256)]
     scores = [*MEASURES, *rooms, *dict(thresholds)]
     tasks, labels = [env.label for env in envs], [agent.label for agent in agents]

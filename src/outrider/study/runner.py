@@ -13,6 +13,7 @@ from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
 from outrider.envs.task import Task
 from outrider.run.job import Job, Stopped
+from outrider.run.progress import Goal
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.pools.execution import MAX_THREADS, Pool
 from outrider.study.storage.store import Store
@@ -25,7 +26,9 @@ STEPS_PER_JOB = 20_000_000
 SEEDS_PER_JOB = 4096
 
 
-def make_jobs(work: list[Work], pool: Pool) -> list[Job]:
+def make_jobs(
+    work: list[Work], pool: Pool, goal: Goal | None = None, has_callback: bool = False
+) -> list[Job]:
     workers = pool.workers
     jobs = []
     # With few configurations, each is split so that every worker has a share.
@@ -33,7 +36,7 @@ def make_jobs(work: list[Work], pool: Pool) -> list[Job]:
     for item in work:
         config, seeds, run = item.config, item.missing, item.run
         count = len(seeds)
-        if is_tabular(config.settings.learner) and config.task.mdp:
+        if is_tabular(config.settings.learner) and config.task.mdp and not (goal or has_callback):
             needed = max(count * config.steps / STEPS_PER_JOB, count / SEEDS_PER_JOB)
             count = min(count, shares * math.ceil(needed / shares))
         if count and run:
@@ -48,6 +51,9 @@ def make_jobs(work: list[Work], pool: Pool) -> list[Job]:
                 device,
                 threads,
                 user_code=config.user_code,
+                start=config.start,
+                goal=goal,
+                has_callback=has_callback,
             )
             jobs += [replace(shared, seeds=part) for part in np.array_split(seeds, count)]
     # Cores that no job of their own would use help to step environments.
@@ -73,6 +79,8 @@ def run_jobs(jobs: list[Job], pool: Pool, store: Store) -> list[tuple[str, BaseE
     with _stop_on_signal(pool), closing(pool.run(jobs)) as finished:
         for job, outcome in finished:
             if not isinstance(outcome, BaseException):
+                if (picture := job.task.picture) and picture.block > 1:
+                    outcome.maps = {k: picture.in_blocks(maps) for k, maps in outcome.maps.items()}
                 store.runs[job.folder.name].add(outcome)
             elif not isinstance(outcome, Stopped):
                 failures.append((_describe_failure(job, outcome), outcome))

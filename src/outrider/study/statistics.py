@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit  # Student's quantile; scipy.stats takes far longer to import
 
 ALPHA = 0.05
+# A margin under this share of its mean is only rounding.
+MIN_MARGIN = 1e-6
 
 
 class Estimate(NamedTuple):
@@ -22,10 +24,31 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         if math.isnan(self.mean):
             return "–"
-        size = float(np.fmax(abs(self.mean), self.margin)) or 1.0
-        decimals = int(np.clip(3 - math.floor(math.log10(size)), 0, 3 if size >= 0.01 else 6))
-        mean = f"{self.mean:,.{decimals}f}"
-        return mean if math.isnan(self.margin) else f"{mean} ± {self.margin:,.{decimals}f}"
+        if not self.margin > MIN_MARGIN * abs(self.mean):
+            return rounded(self.mean) + " ± 0" * (not math.isnan(self.margin))
+        # Digits beyond the margin's first two would only be noise.
+        decimals = _decimals(self.margin, 2)
+        return f"{_fixed(self.mean, decimals)} ± {_fixed(self.margin, decimals)}"
+
+
+def rounded(number: float, digits: int = 3) -> str:
+    """To so many significant digits, but never a count that is exact."""
+    if number == int(number):
+        return f"{int(number):,}"
+    return _fixed(number, _decimals(number, digits))
+
+
+def _decimals(size: float, digits: int) -> int:
+    return digits - 1 - math.floor(math.log10(abs(size)))
+
+
+def _fixed(number: float, decimals: int) -> str:
+    return f"{round(number, decimals):z,.{max(decimals, 0)}f}"
+
+
+def interval_of(mean: float, deviation: float, count: int) -> Estimate:
+    """A 95% t interval, from a sample's mean, standard deviation and size."""
+    return Estimate(mean, float(stdtrit(count - 1, 1 - ALPHA / 2)) * deviation / math.sqrt(count))
 
 
 def mean_band(samples: NDArray) -> tuple[NDArray, NDArray]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError
+from outrider.run.progress import Goal
 from outrider.run.settings import Settings
 from outrider.study.config.fingerprint import UNPICKLABLE
 from outrider.study.config.resolve import Config
@@ -34,7 +35,9 @@ class Work:
     """What the user should know about how this meets what is stored."""
 
 
-def survey(plan: Plan, store: Store | None, precision: Precision) -> list[Work]:
+def survey(
+    plan: Plan, store: Store | None, precision: Precision, goal: Goal | None = None
+) -> list[Work]:
     """Each distinct configuration once."""
     wanted: dict[str, Work] = {}
     for member in plan.members:
@@ -55,7 +58,13 @@ def survey(plan: Plan, store: Store | None, precision: Precision) -> list[Work]:
     work = list(wanted.values())
     for item in work:
         if item.run:
+            item.missing = item.run.missing(item.seeds, item.config.steps, goal)
             _continue(item, item.run, precision)
+        elif item.config.inherits:
+            item.notes.append(
+                f"{_name(item.config.settings)} differs from a stored run only in how it is "
+                "evaluated, so it starts from that run's checkpoints and keeps its curves so far."
+            )
         else:
             item.notes += _why_new(item.config, store, alone=len(work) == 1)
     return work
@@ -69,11 +78,10 @@ def _with_precision(settings: Settings, config: Config, precision: Precision) ->
 
 
 def _continue(item: Work, run: StoredRun, precision: Precision) -> None:
-    """Find what the stored run lacks, and say how it differs from a new one."""
+    """Take the stored run's settings, and say how they differ from a new one's."""
     config = item.config
     settings = stored = run.settings_for(config)
     today = config.todays_settings or config.settings
-    item.missing = run.missing(item.seeds, config.steps)
     if len(item.missing):
         settings, today = (_with_precision(each, config, precision) for each in (settings, today))
     item.config = replace(config, settings=settings)
@@ -134,8 +142,8 @@ def _why_new(config: Config, store: Store | None, alone: bool) -> Iterator[str]:
             if (run.settings.env, run.settings.learner) == (wanted["env"], wanted["learner"])
         ]
     ):
-        nearest = ", ".join(min(differences, key=len))
-        yield f"This is a new run. The nearest stored one has {nearest}."
+        nearest = min(differences, key=len)
+        yield f"This is a new run. The nearest stored one has {', '.join(nearest)}."
 
 
 def register(plan: Plan, store: Store, work: list[Work]) -> None:
@@ -144,9 +152,18 @@ def register(plan: Plan, store: Store, work: list[Work]) -> None:
         item.run = run = _recorded(item, store)
         if item.config.task.picture and run.picture() is None:
             run.write_picture(item.config.task.picture)
+        if item.config.inherits:
+            _inherit_checkpoints(item, store.runs[item.config.inherits.name], run)
         for member in item.members:
             member.listing.run = run.folder.name
     store.update_manifest(plan.manifest)
+
+
+def _inherit_checkpoints(item: Work, source: StoredRun, heir: StoredRun) -> None:
+    from outrider.loop.checkpoint import hand_over
+
+    for seed in {*source.checkpointed()} & {*item.missing.tolist()} - {*heir.checkpointed()}:
+        hand_over(source.folder / f"seed-{seed}", heir.folder / f"seed-{seed}")
 
 
 def _recorded(item: Work, store: Store) -> StoredRun:

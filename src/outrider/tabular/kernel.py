@@ -18,8 +18,9 @@ from outrider.core.jit import entry, inlined, outlined
 from outrider.core.results import Schedule
 from outrider.core.seeding import Stream
 from outrider.run.job import STEPS_DONE, STOP
+from outrider.tabular import fixed
 from outrider.tabular import world as worlds
-from outrider.tabular.records import Records, record_end, record_frame
+from outrider.tabular.records import Records, record_end, record_frame, record_policy
 
 ENVIRONMENT, LEARNER, EVALUATION = map(int, (Stream.ENVIRONMENT, Stream.LEARNER, Stream.EVALUATION))
 
@@ -31,6 +32,8 @@ CURSOR = np.dtype(
         ("frame", "i8"),
         ("next_evaluation", "i8"),
         ("bonus", "f8"),  # summed since the last point
+        ("best", "f8"),  # the highest return of an evaluation
+        ("has_fallen", "?"),  # whether the latest was lower
     ]
 )
 
@@ -77,6 +80,19 @@ def _interact(learner: ModuleType, agent: Any, world: worlds.World, run: Run, un
     return True
 
 
+@outlined
+def _record_best(setup: Setup, run: Run, final_return: float) -> None:
+    """The highest of many noisy scores flatters, so the best policy is measured afresh."""
+    records, cursor, best = setup.records, run.cursor[0], setup.records.best_actions[run.row]
+    if cursor["has_fallen"]:
+        records.best_returns[run.row] = worlds.evaluate(
+            fixed, best, setup.world, cursor["phase"], run.examiner, setup.final_episodes
+        )[0]
+    else:
+        record_policy(fixed, records.actions[run.row], best)
+        records.best_returns[run.row] = final_return
+
+
 @inlined
 def _advance(learner: ModuleType, agent: Any, setup: Setup, run: Run) -> bool:
     """Train and measure up to the next point of the curves. False if the agent needs room."""
@@ -92,12 +108,17 @@ def _advance(learner: ModuleType, agent: Any, setup: Setup, run: Run) -> bool:
                 learner, agent, world, cursor["phase"], run.examiner, setup.eval_episodes
             )
             totals["aulc"] += evaluation[1]
+            if evaluation[0] > cursor["best"] or until == schedule.eval_every:
+                cursor["best"] = evaluation[0]
+                record_policy(learner, agent, records.best_actions[run.row])
+            cursor["has_fallen"] = evaluation[0] < cursor["best"]
             cursor["next_evaluation"] += schedule.eval_every
     if point + 1 == len(schedule.curve_steps):
         evaluation = worlds.evaluate(
             learner, agent, world, cursor["phase"], run.examiner, setup.final_episodes
         )
         record_end(learner, agent, run.tally, records, run.row)
+        _record_best(setup, run, evaluation[0])
 
     elapsed = totals["steps"] - (schedule.curve_steps[point - 1] if point else 0)
     row = records.snapshots[run.row, point]

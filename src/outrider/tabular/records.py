@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from outrider.core import tally as tallies
 from outrider.core.jit import outlined
-from outrider.core.results import Results, Schedule
+from outrider.core.results import BEST, Results, Schedule
 from outrider.envs.task import Task
 
 
@@ -17,6 +17,8 @@ class Records(NamedTuple):
     snapshots: NDArray  # [seeds, points, tally.MEASURES]
     costs: NDArray  # [seeds, 2]: backups and bytes
     actions: NDArray  # [seeds, states]: the greedy policy
+    best_actions: NDArray  # [seeds, states]: the one whose evaluation had the highest return
+    best_returns: NDArray  # [seeds]: its return, measured afresh
     # Sums over the seeds, for each frame.
     visits: NDArray
     q: NDArray
@@ -33,6 +35,8 @@ def new_records(n_seeds: int, schedule: Schedule, task: Task) -> Records:
         np.zeros((n_seeds, len(schedule.curve_steps), len(tallies.MEASURES))),
         np.zeros((n_seeds, 2)),
         np.zeros((n_seeds, n_states), np.uint32),
+        np.zeros((n_seeds, n_states), np.uint32),
+        np.zeros(n_seeds),
         np.zeros((frames, drawn), np.float32),
         np.zeros((frames, valued, n_actions), np.float32),
         np.zeros((frames, valued), np.float32),
@@ -59,8 +63,13 @@ def record_end(
     records.totals[row] = tally.totals[0]
     records.costs[row, 0] = agent.behaviour.clock[0]["backups"]
     records.costs[row, 1] = learner.memory(agent)
-    for state in range(records.actions.shape[1]):
-        records.actions[row, state] = learner.greedy(agent, state)
+    record_policy(learner, agent, records.actions[row])
+
+
+@outlined
+def record_policy(learner: ModuleType, agent: Any, actions: NDArray) -> None:
+    for state in range(len(actions)):
+        actions[state] = learner.greedy(agent, state)
 
 
 def as_results(
@@ -71,6 +80,8 @@ def as_results(
     scores["train_seconds"] = np.full(len(seeds), seconds / len(seeds))
     scores["backups_per_step"] = records.costs[:, 0] / steps
     scores["agent_bytes"] = records.costs[:, 1]
+    scores["best_return"] = records.best_returns
+    policies = {"actions": records.actions, f"{BEST}actions": records.best_actions}
     sums = {"visits": records.visits, "q": records.q, "bonus": records.bonus}
     return Results(
         seeds=seeds,
@@ -80,5 +91,8 @@ def as_results(
         curves=curves,
         map_steps=schedule.map_steps,
         maps={name: total / len(seeds) for name, total in sums.items() if total.size},
-        policy={"actions": records.actions.astype(np.min_scalar_type(n_actions - 1))},
+        policy={
+            name: table.astype(np.min_scalar_type(n_actions - 1))
+            for name, table in policies.items()
+        },
     )

@@ -28,11 +28,6 @@ class QNetwork(PolicyNetwork):
     def q_values(self, obs: Tensor) -> Tensor:
         return self.head.forward(self.activation(self.encoder.forward(self.inputs.forward(obs))))
 
-    def choose(
-        self, obs: Tensor, memory: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        return self.q_values(obs).argmax(dim=1, keepdim=True), memory
-
 
 class DQN(OffPolicyAgent):
     Settings, Network = DQNSettings, QNetwork

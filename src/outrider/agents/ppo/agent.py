@@ -48,7 +48,7 @@ class PPO(OnPolicyAgent):
         self._imitate = Graphed(self._imitation_step, spec.encoder is None)
 
     def act(self, obs: Tensor, starts: NDArray, envs: slice) -> NDArray:
-        noise = self.network.noise(len(obs), self.rng)
+        noise = torch.from_numpy(self.network.noise(len(obs), self.rng)).to(self.device)
         if not self.settings.recurrent:
             return self._sample(obs, noise)[0].cpu().numpy()
         memory, first = self.acting_memory[envs], torch.from_numpy(starts[None]).to(self.device)
@@ -96,7 +96,7 @@ class PPO(OnPolicyAgent):
         settings, network, steps = self.settings, self.network, rollout.transitions
         rho = (own.log_probs - behaviour.log_probs).clamp(max=0).exp()
         targets, advantages = self.targets_and_advantages(streams, own, rho)
-        explained = 1 - (targets - own.values)[..., 0].var() / targets[..., 0].var()
+        explained = 1 - (targets - own.values).var(dim=(0, 1)).sum() / targets.var(dim=(0, 1)).sum()
         if settings.normalize_advantages:
             # The mean is weighted by ρ, as the gradient is. If it were left below zero, the policy
             # would flee to whichever actions the other one never takes.
@@ -199,6 +199,12 @@ class PPO(OnPolicyAgent):
         parts = {"loss": loss, "policy_loss": -surrogate, "value_loss": value_loss}
         parts |= {"entropy": entropy, "kl": log_ratios.square() / 2}
         return {name: part.detach() for name, part in parts.items()}
+
+    def clone(self, rollout: Rollout, own: Prediction) -> None:
+        columns = rollout.transitions.obs, rollout.transitions.action
+        for obs, actions, *sequences in self._minibatches(columns, own.memories, rollout.starts):
+            policy = self.network.policy(self.network.forward(obs, *sequences)[0])
+            self.optimiser.minimise(-policy.log_prob(actions).mean())
 
     def imitate(
         self, obs: Tensor, actions: Tensor, memories: Tensor, returns: Tensor, weights: Tensor

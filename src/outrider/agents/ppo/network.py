@@ -1,9 +1,13 @@
 """PPO's network: a policy, and a value for each stream of reward."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from outrider.accel.graphed import Graphed
 from outrider.agents.network import NetworkSpec, PolicyNetwork
 from outrider.equations.distributions import Categorical, Gaussian
 from outrider.networks.encoder import ACTIVATIONS, MLP, Encoder, OwnEncoder, dense
@@ -78,6 +82,7 @@ class ActorCritic(PolicyNetwork):
         self.register_buffer("bounded", torch.tensor(actions.bounded).float(), persistent=False)
         self.register_buffer("value_centre", torch.zeros(n_values))
         self.register_buffer("value_scale", torch.ones(n_values))
+        self._sample = Graphed(self.sample, self.is_recordable)
 
     def forward(
         self, obs: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
@@ -96,10 +101,9 @@ class ActorCritic(PolicyNetwork):
             return Categorical(outputs, self.choices, self.offsets)
         return Gaussian(outputs, self.log_std)
 
-    def noise(self, count: int, rng: np.random.Generator) -> Tensor:
+    def noise(self, count: int, rng: np.random.Generator) -> NDArray:
         draw = rng.gumbel if self.choices else rng.normal
-        noise = draw(size=(count, self.spec.actions.n_features)).astype(np.float32)
-        return torch.from_numpy(noise).to(self.device)
+        return draw(size=(count, self.spec.actions.n_features)).astype(np.float32)
 
     def sample(
         self, obs: Tensor, noise: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
@@ -111,11 +115,21 @@ class ActorCritic(PolicyNetwork):
             outputs = self.actor.forward(self.trunk.forward(self.inputs.forward(obs), None, None))
         return self.policy(outputs).sample(noise), memory  # type: ignore[return-value]
 
+    def greedy(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.sample(obs, obs.new_zeros((), dtype=torch.float32), memory)
+
     def choose(
-        self, obs: Tensor, memory: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        noise = self.noise(len(obs), rng) * (not self.spec.settings.eval_greedy)
-        return self.sample(obs, noise, memory)
+        self, obs: NDArray, memory: NDArray, rng: np.random.Generator | None
+    ) -> Sequence[NDArray]:
+        if rng is None or self.spec.settings.eval_greedy:
+            return self._greedy.on_arrays(self.device, obs, memory)
+        return self._sample.on_arrays(self.device, obs, self.noise(len(obs), rng), memory)
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """The values start afresh, since they were those of other rewards."""
+        fresh = ("critic.output.", "value_centre", "value_scale")
+        own = {name: value for name, value in self.state_dict().items() if name.startswith(fresh)}
+        self.load_state_dict(weights | own)
 
     def q_values(self, obs: Tensor) -> Tensor:
         logits, values, _ = self.forward(obs, self.initial_memory(len(obs)))

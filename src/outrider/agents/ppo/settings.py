@@ -21,6 +21,7 @@ class PPOSettings(OnPolicySettings):
     """Deep. PPO, feed-forward or recurrent, for any actions"""
 
     agent = "outrider.agents.ppo.agent:PPO"
+    architecture = (*OnPolicySettings.architecture, "shared_trunk", "residual_heads", "recurrent")
 
     epochs: Annotated[int, Field(ge=1, le=1000)] = 4
     """Passes over each rollout."""

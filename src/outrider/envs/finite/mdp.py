@@ -1,5 +1,6 @@
 """A small task as arrays. The compiled kernel, the Gymnasium class and the solver all read it."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_STATES = 1_050_000
+
+# A larger picture is shown in blocks, each as its highest cell. A far smaller one has arrows.
+MAX_SIDE, MAX_ARROW_SIDE = 128, 32
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,20 @@ class Picture:
     first_state: int = 0
     moves: NDArray = field(default_factory=lambda: np.zeros((0, 0), int))
     """[states, actions]: the last phase's likeliest successor; -1 if it ends the episode."""
+
+    @property
+    def block(self) -> int:
+        return math.ceil(max(self.shape) / MAX_SIDE)
+
+    def in_blocks(self, maps: NDArray) -> NDArray:
+        """[frames, states, ...] maps with only what is shown of them, so that they compress well.
+        Every state has its block's highest value.
+        """
+        rows, columns = self.cells.T // self.block
+        blocks = np.where(rows < 0, -1, rows * MAX_SIDE + columns)
+        highest = np.full((MAX_SIDE**2 + 1, len(maps)), -np.inf, maps.dtype)
+        np.fmax.at(highest, blocks, maps.reshape(*maps.shape[:2], -1).max(axis=2).T)
+        return highest[blocks].T.reshape(*maps.shape[:2], *[1] * (maps.ndim - 2))
 
 
 @dataclass(frozen=True)

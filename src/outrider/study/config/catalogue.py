@@ -45,7 +45,8 @@ def factors(bonus: str) -> list[str]:
 
 def default_learner(task: Task, bonus: str | None, given: Collection[str]) -> str:
     has_tabular_bonus = set(factors(bonus or "none")) <= TABULAR_BONUSES.keys()
-    return "sweep" if has_tabular_bonus and "encoder" not in given and table_fits(task) else "ppo"
+    needs_a_network = {"encoder", "init", "demos"}.intersection(given)
+    return "sweep" if has_tabular_bonus and not needs_a_network and table_fits(task) else "ppo"
 
 
 def check_names(

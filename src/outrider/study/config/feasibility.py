@@ -1,5 +1,8 @@
 """Refusing, before anything runs, a configuration that could not."""
 
+import itertools
+import math
+
 import psutil
 
 from outrider.agents.settings import DeepSettings, observation_kind, observation_layout
@@ -8,6 +11,9 @@ from outrider.envs.backends import check_backend, has_rooms
 from outrider.envs.make import EnvSource
 from outrider.envs.task import Task
 from outrider.run.settings import Settings
+
+# Four bytes each for the weight, its gradient, Adam's two moments, and copies for other uses.
+BYTES_PER_WEIGHT = 32
 
 
 def check_task(learner: str, model: type[Settings], task: Task) -> None:
@@ -47,3 +53,19 @@ def check_deep(settings: DeepSettings, source: EnvSource, task: Task, steps: int
         raise UsageError(
             f"Observations would take {needed / 1e9:,.1f} GB, over all memory. Lower {name}."
         )
+    widths = layout.width * (observation_kind(task) == "states"), *settings.hidden
+    weights = len(settings.roles) * sum(map(math.prod, itertools.pairwise(widths)))
+    if (needed := weights * BYTES_PER_WEIGHT) > psutil.virtual_memory().total:
+        raise UsageError(
+            f"Networks with hidden={list(settings.hidden)} would take {needed / 1e9:,.1f} GB, over "
+            "all memory. Make them smaller."
+        )
+
+
+def check_init(settings: Settings, earlier: DeepSettings) -> None:
+    for name in ("learner", *earlier.architecture):
+        if getattr(settings, name) != getattr(earlier, name):
+            raise UsageError(
+                f"The policy that init names has {name}={getattr(earlier, name)}, and this run "
+                f"would have {getattr(settings, name)}."
+            )

@@ -1,17 +1,18 @@
 """Combining the user's choices with a preset and the defaults."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from outrider.agents.settings import DeepSettings, observation_layout
-from outrider.core.checks import MAX_STEPS, check_range, validated
+from outrider.core.checks import MAX_STEPS, as_steps, check_range, validated
 from outrider.core.errors import UsageError, import_object, unknown
 from outrider.envs.backends import fastest_backend, has_rooms
 from outrider.envs.make import EnvLike, EnvSource
 from outrider.envs.task import Task, inspect_task
+from outrider.run.job import Start
 from outrider.run.settings import Settings
 from outrider.study.config import catalogue, feasibility, presets
 from outrider.study.config.fingerprint import env_fingerprint, fingerprint, plain_arguments
@@ -44,6 +45,9 @@ class Config:
     """The settings that were fitted to `steps`. A stored run keeps those it started with."""
     asked: Asked
     user_code: dict[str, Any] = field(default_factory=dict)
+    start: Start | None = None
+    inherits: Path | None = None
+    """The folder of a stored run that differs only in how it was evaluated, if there is one."""
     continues: Path | None = None
     """The folder of the stored run that `settings` come from, if they do."""
     todays_settings: Settings | None = None
@@ -60,6 +64,7 @@ def resolve(
     env_args: Mapping[str, Any] | None = None,
     given: Mapping[str, Any] | None = None,
     tasks: Inspected | None = None,
+    start_for: Callable[[Task], Start] | None = None,
 ) -> Config:
     """The user's choices outrank the preset's, which outrank the defaults."""
     given, user_code = dict(given or {}), {}
@@ -81,6 +86,11 @@ def resolve(
         tasks[key] = inspect_task(source), env_fingerprint(source)
     task, env_code = tasks[key]
 
+    start = start_for(task) if start_for else None
+    given |= start.digests if start else {}
+    earlier: Any = start and start.trained_with
+    if earlier and ":" not in earlier.learner:
+        learner = learner or earlier.learner
     learner = learner or outline.learner or catalogue.default_learner(task, bonus, given)
     model = catalogue.LEARNERS.get(learner) or _settings_of(user_code["learner"])
     feasibility.check_task(learner, model, task)
@@ -88,22 +98,28 @@ def resolve(
     bonus = "".join((bonus or outline.bonus or usual.bonus).split())
     mode = mode or outline.mode or ("integrated" if bonus == "none" else usual.mode)
     catalogue.check_combination(learner, bonus, mode)
-    steps = (outline.steps or usual.steps) if steps is None else steps
+    steps = (outline.steps or usual.steps) if steps is None else as_steps(steps)
     check_range("steps", steps, 1, MAX_STEPS)
 
     given, bonus_options = _sort_settings(learner, model, bonus, given)
     from_preset = presets.settings(preset, source, learner, bonus, task.limit)
-    suggested = model.defaults(task, bonus, mode) | {"clip_rewards": source.game is not None}
+    suggested = model.defaults(task, bonus, mode)
+    suggested["clip_rewards"] = source.game is not None
     if task.num_envs and issubclass(model, DeepSettings):
         suggested |= _for_fixed_envs(model, suggested, task.num_envs)
     suggested |= from_preset
     if "encoder" in user_code:
         suggested["activation"] = "relu"  # tanh would saturate on features of unknown size
+    if earlier:
+        # A stored name is never imported, so the user must give their own encoder again.
+        suggested |= {k: getattr(earlier, k) for k in earlier.architecture if k != "encoder"}
     values = {key: value for key, value in suggested.items() if key in model.model_fields} | given
     values |= {"env": source.name, "env_args": plain_arguments(source), "maze": source.maze}
     values |= {"learner": learner, "bonus": bonus, "mode": mode, "env_code": env_code}
     if "horizon" in from_preset | given and "whole_episodes" not in given:
         values["whole_episodes"] = False
+    if {"eval_every", "eval_episodes"} & (from_preset | given).keys():
+        values["eval_share"] = given.get("eval_share", 0.0)
     if bonus == "none":
         values["beta"] = 0.0
     if issubclass(model, DeepSettings):
@@ -127,7 +143,10 @@ def resolve(
         frozenset(fitted),
         Asked(preset, frozenset(named_axes | _given_names(settings, given, bonus_options))),
         user_code,
+        start,
     )
+    if earlier:
+        feasibility.check_init(config.settings, earlier)
     if isinstance(config.settings, DeepSettings):
         feasibility.check_deep(config.settings, source, task, config.steps)
     return config

@@ -23,6 +23,7 @@ from outrider.core.files import PARTIAL, atomic
 from outrider.core.relay import Warned, divert_warnings
 from outrider.core.results import Results
 from outrider.run.job import CHECKPOINT, STEPS_DONE, STOP, Job, Stopped
+from outrider.run.progress import Progress
 from outrider.study.pools.execution import SIGNAL_SLOTS, Finished, Pool, execute
 
 ATTEMPTS = 4
@@ -44,7 +45,7 @@ class Update(NamedTuple):
 
     steps_done: int
     files: dict[str, bytes]
-    warnings: list[Warned]
+    messages: list[Warned | Progress]
     results: Results | None
 
 
@@ -187,9 +188,9 @@ class ClusterPool(Pool):
                 if not self.ray.wait([stream], timeout=0.5)[0]:
                     self._require_node(self._size(job))
                     continue
-                signals[STEPS_DONE], changed, warned, results = self.ray.get(next(stream))
-                for warning in warned:
-                    warning.issue()
+                signals[STEPS_DONE], changed, messages, results = self.ray.get(next(stream))
+                for message in messages:
+                    message.issue() if isinstance(message, Warned) else self.watch(job, message)
                 _write_files(job.folder, changed)
                 if results:
                     return results
@@ -202,17 +203,22 @@ class ClusterPool(Pool):
 def _train_and_stream(job: Job, files: dict[str, bytes]) -> Iterator[Update]:
     """Runs on a node. The last update has the results, or is followed by the job's error."""
     signals = np.zeros(SIGNAL_SLOTS, np.int64)
-    warned: list[Warned] = []
+    messages: list[Warned | Progress] = []
+
+    def report(progress: Progress) -> bool:
+        messages.append(progress)
+        return True
+
     with (
         tempfile.TemporaryDirectory(prefix="outrider-") as scratch,
-        divert_warnings(warned.append),
+        divert_warnings(messages.append),
         ThreadPoolExecutor(1) as thread,
     ):
         # A checkpoint records the name of its run's folder.
         folder = Path(scratch, job.folder.name)
         _write_files(folder, files)
         sent = _stamps(folder)
-        training = thread.submit(execute, replace(job, folder=folder), signals)
+        training = thread.submit(execute, replace(job, folder=folder, report=report), signals)
         try:
             while True:
                 finished = bool(wait([training], REPORT_SECONDS).done)
@@ -225,8 +231,8 @@ def _train_and_stream(job: Job, files: dict[str, bytes]) -> Iterator[Update]:
                     if stamps[name] != sent.get(name)
                 }
                 # The training thread may append more meanwhile.
-                new_warnings = [warned.pop(0) for _ in range(len(warned))]
-                yield Update(int(signals[STEPS_DONE]), changed, new_warnings, results)
+                new = [messages.pop(0) for _ in range(len(messages))]
+                yield Update(int(signals[STEPS_DONE]), changed, new, results)
                 sent = stamps
                 if error:
                     # The user knows a file by its path in their own folder.

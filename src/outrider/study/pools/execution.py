@@ -17,6 +17,7 @@ from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
 from outrider.core.results import Results
 from outrider.run.job import STEPS_DONE, STOP, Job, Stopped
+from outrider.run.progress import Progress
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.config.resolve import Config
 
@@ -25,6 +26,7 @@ Finished = tuple[Job, Results | BaseException]
 MAX_THREADS = 16
 # A job's signals fill two cache lines, so that cores do not contend for each other's.
 SIGNAL_SLOTS = 16
+POLL_SECONDS = 0.1
 
 
 def execute(job: Job, signals: NDArray) -> Results:
@@ -70,6 +72,8 @@ class Pool(ABC):
         self.workers, self.device, self.threads = workers, device, threads
         self.signals: NDArray = np.zeros((0, SIGNAL_SLOTS), np.int64)  # a row for each job
         self.stopped = False
+        self.watch: Callable[[Job, Progress], bool] = lambda job, progress: True
+        """Gets each job's reports, and says whether it should go on."""
 
     @abstractmethod
     def cores_per_gpu(self) -> int:
@@ -131,7 +135,8 @@ class Pool(ABC):
                     running[submit(job, row)] = job
                     waiting.popleft()
                 # With a timeout, because Windows delivers Ctrl-C only between waits.
-                for future in wait(running, 0.5, FIRST_COMPLETED).done:
+                for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
+                    poll()  # so that a job's last messages come before its results
                     yield running.pop(future), future.exception() or future.result()
                 poll()
         except BaseException:

@@ -5,11 +5,13 @@ import functools
 import os
 import pickle
 import tempfile
+import time
 import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import loky
 import numpy as np
@@ -21,12 +23,13 @@ from outrider.core.garbage import collect_seldom
 from outrider.core.relay import Warned, divert_warnings
 from outrider.core.results import Results
 from outrider.core.workers import become_worker
-from outrider.run.job import Job
+from outrider.run.job import ANSWER, STOP, Job
+from outrider.run.progress import Progress
 from outrider.study.config.catalogue import is_tabular
-from outrider.study.pools.execution import SIGNAL_SLOTS, Finished, Pool, execute
+from outrider.study.pools.execution import POLL_SECONDS, SIGNAL_SLOTS, Finished, Pool, execute
 
-# Workers leave each warning in a file with this suffix, beside the file of signals.
-WARNING = ".warning"
+# Workers leave each warning and report in a file with this suffix, beside the file of signals.
+MESSAGE = ".message"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # What a process takes on a GPU whatever its data: CUDA's context, workspaces and the networks.
 GPU_PROCESS_BYTES = 2 * 2**30
@@ -36,7 +39,7 @@ ACTIVATION_BYTES = 32
 
 def is_compiled(job: Job) -> bool:
     """Whether the job runs without the GIL, so that a thread is all it needs."""
-    return is_tabular(job.settings.learner) and job.task.mdp is not None
+    return is_tabular(job.settings.learner) and job.task.mdp is not None and not job.may_end_early
 
 
 @functools.cache
@@ -135,7 +138,8 @@ class LocalPool(Pool):
             if self.stopped:
                 return
             try:
-                yield job, execute(job, self.signals[row])
+                report = functools.partial(self.watch, job)
+                yield job, execute(replace(job, report=report), self.signals[row])
             except Exception as error:
                 yield job, error
 
@@ -151,8 +155,19 @@ class LocalPool(Pool):
             workers.append(Worker(job.device, executor, future))
             return future
 
+        def read_messages() -> None:
+            for path in sorted(signals.parent.glob(f"*{MESSAGE}")):
+                row, message = pickle.loads(path.read_bytes())
+                path.unlink()
+                if isinstance(message, Warned):
+                    message.issue()
+                    continue
+                goes_on = self.watch(jobs[row], message)
+                if _awaits_answer(jobs[row], message):
+                    self.signals[row, ANSWER] = 1 if goes_on else -1
+
         try:
-            yield from self.schedule(jobs.items(), submit, lambda: _issue_warnings(signals.parent))
+            yield from self.schedule(jobs.items(), submit, read_messages)
         finally:
             for worker in workers:
                 worker.executor.shutdown(kill_workers=True)
@@ -173,26 +188,33 @@ def _take_executor(workers: list[Worker], device: str) -> loky.ProcessPoolExecut
     )
 
 
-def _issue_warnings(folder: Path) -> None:
-    for path in sorted(folder.glob(f"*{WARNING}")):
-        sent = path.read_bytes()
-        path.unlink()
-        pickle.loads(sent).issue()
-
-
 def _start_worker(parent: int) -> None:
     become_worker(parent)
     collect_seldom()
 
 
-def _execute_in_worker(job: Job, signals: Path, row: int) -> Results:
-    def send(warned: Warned) -> None:
-        # A full disk must not turn a warning into a failure of the code that raised it.
-        with (
-            contextlib.suppress(OSError),
-            atomic(signals.with_name(uuid.uuid7().hex + WARNING)) as file,
-        ):
-            file.write(dumps(warned))
+def _execute_in_worker(job: Job, path: Path, row: int) -> Results:
+    signals = np.asarray(np.load(path, mmap_mode="r+"))[row]
 
-    with divert_warnings(send):
-        return execute(job, np.asarray(np.load(signals, mmap_mode="r+"))[row])
+    def send(message: Any) -> None:
+        with atomic(path.with_name(uuid.uuid7().hex + MESSAGE)) as file:
+            file.write(dumps((row, message)))
+
+    def warn(warned: Warned) -> None:
+        # A full disk must not turn a warning into a failure of the code that raised it.
+        with contextlib.suppress(OSError):
+            send(warned)
+
+    def report(progress: Progress) -> bool:
+        signals[ANSWER] = 0
+        send(progress)
+        while _awaits_answer(job, progress) and not (signals[ANSWER] or signals[STOP]):
+            time.sleep(POLL_SECONDS / 10)
+        return signals[ANSWER] >= 0
+
+    with divert_warnings(warn):
+        return execute(replace(job, report=report), signals)
+
+
+def _awaits_answer(job: Job, progress: Progress) -> bool:
+    return job.has_callback and progress.evaluated_at == progress.steps

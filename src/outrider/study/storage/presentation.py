@@ -11,7 +11,9 @@ MEASURES = {
     "final_return": "final return",
     "final_discounted_return": "final discounted return",
     "success_rate": "success rate",
-    "final_train_return": "final training return",
+    "best_return": "best policy's return",
+    "episodes_played": "episodes evaluated",
+    "final_train_return": "training return, while exploring",
     "coverage": "pair coverage (%)",
     "table_coverage": "table coverage (%)",
     "state_coverage": "state coverage (%)",
@@ -30,7 +32,7 @@ CURVES = {
     "eval_return": "Evaluation return",
     "eval_discounted_return": "Discounted evaluation return",
     "success_rate": "Evaluation episodes that succeed",
-    "train_return": "Training return (last 100 episodes)",
+    "train_return": "Training return, while exploring (up to 100 episodes)",
     "cumulative_reward": "Cumulative training reward",
     "coverage": "Reachable pairs tried (%)",
     "table_coverage": "Pairs of the table tried (%)",
@@ -40,6 +42,7 @@ CURVES = {
     "episode_rooms": "Rooms in an episode",
     "episode_length": "Training episode length",
     "bonus": "Bonus per step, before β",
+    "novelty": "Bonus as a share of its peak",
 }
 
 

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ from outrider.core.errors import UsageError
 from outrider.core.files import PARTIAL, write_text
 from outrider.run.job import CHECKPOINT, FORMAT
 from outrider.run.modes import MODES
-from outrider.run.settings import Settings
+from outrider.run.settings import OF_EVALUATION, Settings
 from outrider.study.config.resolve import Config
 from outrider.study.storage import stored_spaces
 from outrider.study.storage.presentation import Listing, Manifest, Section
 from outrider.study.storage.stored_run import RECORD, SCHEDULES, StoredRun, flat_settings
+from outrider.study.storage.summary import NAMES, distinguishing
 
 MANIFEST, SUMMARY, REPORT = "outrider.json", "summary.csv", "report.html"
 OUTDATED = "Earlier versions of your code"
@@ -113,6 +114,27 @@ class Store:
     def alike(self, settings: Settings) -> list[StoredRun]:
         """The runs that differ from these settings in their schedules at most."""
         return self._alike.get(_unscheduled(settings), [])
+
+    def pick(self, which: Mapping[str, Any]) -> StoredRun:
+        """The one configuration that has these values in summary.csv."""
+        flats = {name: run.flat | {"run": name} for name, run in self.runs.items()}
+        names = [n for n, flat in flats.items() if all(flat.get(k) == v for k, v in which.items())]
+        runs = [self.runs[name] for name in names]
+        # Of a short trial and the real run, the longer is meant. Of two evaluations, the later is.
+        if len({_unscheduled(run.settings, OF_EVALUATION) for run in runs}) == 1:
+            return max(
+                runs, key=lambda run: (run.furthest(), (run.folder / RECORD).stat().st_mtime)
+            )
+        listed = names or list(flats)
+        keys = distinguishing([[self.runs[name].settings for name in listed]])
+        keys = [key for key in keys if key in NAMES] or keys or list(NAMES)
+        choices = "".join(
+            f"\n  run={name} ({', '.join(f'{key}={flats[name].get(key)}' for key in keys)})"
+            for name in listed[:20]
+        )
+        raise UsageError(
+            f"{len(names)} configurations in {self.folder} match. Pick one of:{choices}"
+        )
 
     def add(self, config: Config) -> StoredRun:
         settings = config.settings.model_dump(mode="json")
@@ -220,8 +242,10 @@ def _own_code(settings: Settings) -> tuple[tuple, str | None]:
     return tuple(name for name in names if ":" in name), settings.agent_code
 
 
-def _unscheduled(settings: Settings) -> str:
-    return json.dumps(settings.model_dump(mode="json", exclude=SCHEDULES), sort_keys=True)
+def _unscheduled(settings: Settings, ignored: Iterable[str] = ()) -> str:
+    return json.dumps(
+        settings.model_dump(mode="json", exclude={*SCHEDULES, *ignored}), sort_keys=True
+    )
 
 
 @contextmanager

@@ -4,7 +4,8 @@ import hashlib
 import itertools
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from outrider.agents.settings import DeepSettings
 from outrider.core.errors import UsageError
 from outrider.core.files import atomic, write_text
 from outrider.core.results import Results
-from outrider.envs.finite.mdp import Picture
-from outrider.run.job import CHECKPOINT
+from outrider.envs.finite.mdp import MAX_ARROW_SIDE, Picture
+from outrider.run import shards
+from outrider.run.job import CHECKPOINT, LATEST
+from outrider.run.progress import Goal
 from outrider.run.settings import Settings
 from outrider.study.config.catalogue import LEARNERS
 from outrider.study.config.resolve import Asked, Config
-from outrider.study.storage import shards, stored_spaces
+from outrider.study.storage import stored_spaces
 
 RECORD, PICTURE = "settings.json", "picture.npz"
 # Shards with fewer seeds than this are merged once their configuration is done.
@@ -114,10 +117,32 @@ class StoredRun:
         by_budget = itertools.groupby(parts, key=lambda part: part.steps)
         return [shards.merge(list(alike)) for _, alike in by_budget]
 
-    def missing(self, seeds: NDArray, steps: int) -> NDArray:
-        """Those of `seeds` that have not yet run for `steps` steps."""
-        done = [shard.seeds for shard in self._shards(()).values() if shard.steps >= steps]
-        return np.setdiff1d(seeds, np.concatenate(done)) if done else seeds
+    def unfinished(self, groups: Collection[str] = ()) -> dict[Path, Results]:
+        """What each seed has done so far, if it has got further than its results."""
+        found, finished = {}, self._shards(()).values()
+        for path in sorted(self.folder.glob(f"seed-*/{LATEST}")):
+            with suppress(FileNotFoundError):  # it has just finished
+                latest = shards.read(path, self.folder.name, groups)
+                if not any(
+                    latest.seeds[0] in s.seeds and s.steps >= latest.steps for s in finished
+                ):
+                    found[path] = latest
+        return found
+
+    def furthest(self) -> int:
+        """The most steps that any seed is known to have taken."""
+        parts = self._shards(()) | self.unfinished()
+        return max((part.steps for part in parts.values()), default=0)
+
+    def missing(self, seeds: NDArray, steps: int, goal: Goal | None = None) -> NDArray:
+        """Those of `seeds` that have neither run for `steps` steps nor met the goal."""
+        done = [np.zeros(0, int)]
+        for part in self.results(["scores"] if goal else ()):
+            if part.steps >= steps:
+                done.append(part.seeds)
+            elif goal:
+                done.append(part.seeds[goal.is_met_by(part)])
+        return np.setdiff1d(seeds, np.concatenate(done))
 
     def checkpointed(self) -> list[int]:
         """The seeds that can go on from where they stopped."""
@@ -126,17 +151,17 @@ class StoredRun:
 
     def policy(self, seed: int | None) -> tuple[int, dict[str, NDArray]]:
         """One seed's longest budget and its exploiter there; by default the first seed's."""
-        listed = self._shards(())
+        listed = self._shards(()) | self.unfinished()
         seeds = np.unique(np.concatenate([np.zeros(0, int), *(s.seeds for s in listed.values())]))
         if not len(seeds):
-            raise UsageError(f"No seed of {self.folder} has finished.")
+            raise UsageError(f"No seed of {self.folder} has stored a policy yet.")
         seed = seeds[0] if seed is None else seed
         if seed not in seeds:
             raise UsageError(
                 f"There is no seed {seed}; the seeds go from {seeds[0]} to {seeds[-1]}."
             )
         path = max((p for p in listed if seed in listed[p].seeds), key=lambda p: listed[p].steps)
-        shard = shards.read(path, ["policy"])
+        shard = shards.read(path, self.folder.name, ["policy"])
         row = shard.seeds.tolist().index(seed)
         return shard.steps, {name: array[row] for name, array in shard.policy.items()}
 
@@ -144,7 +169,12 @@ class StoredRun:
         digest = hashlib.sha256(results.seeds.tobytes()).hexdigest()[:8]
         span = f"{results.seeds[0]}-{results.seeds[-1]}"
         path = self.folder / f"results-{results.steps}-steps-seeds-{span}-{digest}.npz"
-        shards.write(path, results)
+        shards.write(path, results, self.folder.name)
+        if len(results.seeds) == 1:
+            folder = self.folder / f"seed-{results.seeds[0]}"
+            (folder / LATEST).unlink(missing_ok=True)
+            with suppress(OSError):  # unless it has a checkpoint
+                folder.rmdir()
         return path
 
     def merge_small_shards(self, steps: int) -> None:
@@ -155,7 +185,9 @@ class StoredRun:
         }
         if len(small) > 1:
             # After a crash in mid-merge, the merged shard repeats the seeds of the others.
-            parts = shards.without_repeats(shards.read(p, shards.GROUPS) for p in sorted(small))
+            parts = shards.without_repeats(
+                shards.read(path, self.folder.name, shards.GROUPS) for path in sorted(small)
+            )
             for path in small - {self.add(shards.merge(list(parts)))}:
                 path.unlink()
 
@@ -166,11 +198,14 @@ class StoredRun:
             return Picture(arrays["walls"].shape[1:], **arrays)
 
     def write_picture(self, picture: Picture) -> None:
+        if max(picture.shape) > MAX_ARROW_SIDE:
+            picture = replace(picture, arrows=picture.arrows[:0], moves=picture.moves[:0])
         with atomic(self.folder / PICTURE) as file:
             np.savez_compressed(file, **{k: v for k, v in vars(picture).items() if k != "shape"})
 
     def _shards(self, groups: Collection[str]) -> dict[Path, Results]:
         try:
-            return {p: shards.read(p, groups) for p in sorted(self.folder.glob("results-*.npz"))}
+            paths = sorted(self.folder.glob("results-*.npz"))
+            return {path: shards.read(path, self.folder.name, groups) for path in paths}
         except FileNotFoundError:
             return self._shards(groups)  # a running study has just merged them

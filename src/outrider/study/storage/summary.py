@@ -21,6 +21,7 @@ SCORES = (
     "state_coverage",
     "train_seconds",
     "success_rate",
+    "best_return",
 )
 
 

@@ -18,21 +18,22 @@ from outrider.core.results import Results
 
 GROUPS = ("scores", "curves", "maps", "policy")
 PER_SEED = ("scores", "curves", "policy")
+# Compressing takes time, and is worth it only for heatmaps of more bytes than this.
+LARGE_MAPS = 2**22
 
 
-def write(path: Path, results: Results) -> None:
+def write(path: Path, results: Results, run: str) -> None:
     arrays: dict[str, Any] = {
         "seeds": results.seeds,
         "curve_steps": results.curve_steps,
         "map_steps": results.map_steps,
-        "about": json.dumps(
-            {"run": path.parent.name, "notes": results.notes, "versions": results.versions}
-        ),
+        "about": json.dumps({"run": run, "notes": results.notes, "versions": results.versions}),
     }
     for group in GROUPS:
         arrays |= {f"{group}/{name}": array for name, array in getattr(results, group).items()}
     with atomic(path) as file:
-        np.savez(file, **arrays)
+        is_large = sum(maps.nbytes for maps in results.maps.values()) > LARGE_MAPS
+        (np.savez_compressed if is_large else np.savez)(file, **arrays)
 
 
 @contextmanager
@@ -52,11 +53,11 @@ def misplaced(path: Path, owner: str) -> UsageError:
     return UsageError(f"{path} belongs to another run, {owner}. Move it back to that folder.")
 
 
-def read(path: Path, groups: Collection[str] = ()) -> Results:
+def read(path: Path, run: str, groups: Collection[str] = ()) -> Results:
     """A shard's seeds and schedule, and the named groups of arrays."""
     with opened(path, "its seeds will be run again") as arrays:
         curve_steps, about = arrays["curve_steps"], json.loads(str(arrays["about"]))
-        if "run" in about and about["run"] != path.parent.name:
+        if "run" in about and about["run"] != run:
             raise misplaced(path, about["run"])
         results = Results(
             arrays["seeds"], int(curve_steps[-1]), {}, curve_steps, {}, arrays["map_steps"]
