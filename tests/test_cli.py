@@ -21,7 +21,7 @@ def test_train_says_what_it_chose_what_was_learned_and_where(cli):
         "train", *MAZE.split(), "--steps", 2000, "--seeds", 3, "--set", "gamma=0.9", "--out", "run"
     )
     assert done.returncode == 0, done.stderr
-    assert "gamma=0.9," in done.stdout and "AULC" in done.stdout
+    assert "gamma=0.9," in done.stdout and "Solved by 3 of 3 seeds" in done.stdout
     assert str(Path("run/report.html")) in done.stdout
     assert "\x1b" not in done.stdout and done.stderr == ""
     summary = pd.read_csv("run/summary.csv")

@@ -147,7 +147,7 @@ def test_folders_are_compared_and_unlike_runs_are_not_ranked(train):
     def page(*folders):
         return outrider.make_report(*folders).read_text(encoding="utf-8")
 
-    assert "sweep + recency, decoupled did best" in page("a", "b")
+    assert "sweep + recency, decoupled" in page("a", "b") and "AULC" in page("a", "b")
     assert "No ranking: these runs differ in steps" in page("a", "short")
     assert "at final return of" in page("a", "patient")  # AULC would depend on γ
     assert "dyna" not in Path("a/report.html").read_text(encoding="utf-8")

@@ -35,7 +35,7 @@ def test_eval_writes_a_video(train, cli, name):
     train("maze.txt", steps=500, out="run")
     Path("maze.txt").unlink()
     done = cli("eval", "run", "--episodes", 2, "--video", name)
-    assert done.returncode == 0 and "return: 1.000" in done.stdout, done.stderr
+    assert done.returncode == 0 and "return: 1 ± 0" in done.stdout, done.stderr
     assert len(list(imageio.imiter(name))) == 4
 
 

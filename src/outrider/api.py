@@ -39,7 +39,14 @@ PathLike = str | os.PathLike
 # Where run folders go unless the user names one.
 RUNS = Path("runs")
 Callback = Callable[[Progress], Any]
-TRAIN_COLUMNS = ["success_rate", "best_return", "final_train_return", "state_coverage", "rooms"]
+TRAIN_COLUMNS = [
+    "success_rate",
+    "best_return",
+    "final_train_return",
+    "state_coverage",
+    "rooms",
+    "aulc",
+]
 
 
 @dataclass(frozen=True)

@@ -42,14 +42,15 @@ def results_table(panel: Panel) -> Table:
     }
     thresholds = [name for series in panel.series for name in series.solved]
     published = [series.listing.published for series in panel.series]
-    usual = [name for name in USUAL_COLUMNS if name != "aulc" or panel.discounts_alike]
-    measures = dict.fromkeys([panel.measure, *thresholds, *(panel.columns or usual)])
-    # A mean over the seeds that happen to have one would be biased.
-    if not all(np.isfinite(series.scores("success_rate")).all() for series in panel.series):
-        measures = {
-            name: None for name in measures if name != "success_rate" or name == panel.measure
-        }
-    for measure in measures:
+    measures = dict.fromkeys([panel.measure, *thresholds, *(panel.columns or USUAL_COLUMNS)])
+    # A mean over the seeds that happen to have a success rate would be biased. AULC means little
+    # until it is compared with another's.
+    has_success = all(np.isfinite(series.scores("success_rate")).all() for series in panel.series)
+    is_shown = {
+        "success_rate": has_success,
+        "aulc": panel.discounts_alike and len(panel.series) > 1,
+    }
+    for measure in (name for name in measures if name == panel.measure or is_shown.get(name, True)):
         estimates = [series.estimate(measure) for series in panel.series]
         is_zero_telling = measure == "success_rate" and measure in panel.columns
         if measure == panel.measure or is_zero_telling or any(abs(e.mean) > 0 for e in estimates):
