@@ -88,11 +88,12 @@ class Course(ABC):
         last = self._point(final)
         if history.evaluated_at != step:
             self._report(step, last, self.on_point(step, last), evaluated_at=step)
-        best = final
-        if history.best and history.best_at != step:
+        best, best_return = policy, final.eval_return
+        if history.best_at not in (0, step) and history.best_score > final.eval_return:
             # The highest of many noisy scores flatters, so the best policy is measured afresh.
-            best = self._evaluate(history.best, step, count, OF_THE_BEST)
-        results = self._results(step, last, best.eval_return)
+            best = history.best
+            best_return = self._evaluate(best, step, count, OF_THE_BEST).eval_return
+        results = self._results(step, last, best, best_return)
         return replace(results, notes=results.notes + self.evaluator.report_cuts())
 
     def _train(self) -> tuple[int, Evaluation | None]:
@@ -190,12 +191,12 @@ class Course(ABC):
         began, history = time.monotonic(), self.history
         evaluated = history.points.get(history.evaluated_at, {})
         evaluation = Evaluation(*(evaluated.get(name, math.nan) for name in Evaluation._fields))
-        results = self._results(step, self._point(evaluation), best_return=math.nan)
+        results = self._results(step, self._point(evaluation), history.best, math.nan)
         if step and all(np.isfinite(array).all() for array in results.policy.values()):
             shards.write(self.folder / LATEST, results, run=self.job.folder.name)
         self._store_at = began + STORING_PAUSE * (time.monotonic() - began)
 
-    def _results(self, step: int, last: Point, best_return: float) -> Results:
+    def _results(self, step: int, last: Point, best: Weights, best_return: float) -> Results:
         history, schedule = self.history, plan_schedule(step, self.spacing)
         series = history.curves(schedule.curve_steps, last)
         tallied = np.stack([series.pop(name) for name in tallies.MEASURES], axis=-1)
@@ -208,7 +209,7 @@ class Course(ABC):
         frames = {**history.frames, step: self.maps()}
         shown = [frames[min(frames, key=lambda at: abs(at - mark))] for mark in schedule.map_steps]
         policy = self.policy()
-        policy |= {BEST + name: array for name, array in (history.best or policy).items()}
+        policy |= {BEST + name: array for name, array in (best or policy).items()}
         return Results(
             seeds=self.job.seeds,
             steps=step,

@@ -28,9 +28,13 @@ class History:
     longest_evaluated: int = 0
     """The length of the latest evaluation's longest episode."""
 
+    @property
+    def best_score(self) -> float:
+        return self.points[self.best_at]["eval_return"] if self.best else -np.inf
+
     def add_evaluation(self, step: int, policy: Weights) -> None:
-        self.evaluated_at, score = step, self.points[step]["eval_return"]
-        if not self.best or score >= self.points[self.best_at]["eval_return"]:
+        self.evaluated_at = step
+        if self.points[step]["eval_return"] >= self.best_score:
             self.best_at, self.best = step, policy
 
     def curves(self, steps: NDArray, last: Point) -> dict[str, NDArray]:
