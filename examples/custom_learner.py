@@ -37,7 +37,7 @@ class Network(outrider.PolicyNetwork):
         nn.init.zeros_(self.head.bias)
 
     def q_values(self, obs):
-        return self.head(self.encoder(self.inputs(obs)).relu())
+        return self.masked(self.head(self.encoder(self.inputs(obs)).relu()), obs)
 
 
 class SoftQ(outrider.OffPolicyAgent):

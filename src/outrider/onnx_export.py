@@ -17,6 +17,7 @@ from outrider.core.errors import UsageError, import_extra
 from outrider.core.failures import as_run_error
 from outrider.core.files import atomic
 from outrider.core.spaces import leaves
+from outrider.envs.masks import choices_of
 from outrider.envs.normalisers import wrapper_names
 from outrider.networks.actions import ActionLayout
 from outrider.networks.parts import Part
@@ -45,6 +46,10 @@ def export(folder: str | os.PathLike, file: str | os.PathLike, **loading: Any) -
         for keys, space in model.inputs
     }
     outputs = ["action"]
+    if policy.settings.action_masks:
+        examples["action_mask"] = torch.ones(
+            2, sum(choices_of(policy.action_space)), dtype=torch.bool
+        )
     if isinstance(policy, DeepPolicy) and policy.network.memory_width:
         examples["memory"], outputs = policy.network.initial_memory(2), ["action", "next_memory"]
 
@@ -97,7 +102,10 @@ class _Network(nn.Module):
         self.inputs: list[Any] = [(part.path, part.space) for part in self.layout.parts]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        rows = torch.cat(list(map(_packed, inputs, self.layout.parts, strict=False)), dim=1)
+        columns = list(map(_packed, inputs, self.layout.parts, strict=False))
+        if self.layout.mask_width:
+            columns.append(inputs[len(columns)].float())
+        rows = torch.cat(columns, dim=1)
         is_recurrent = self.network.memory_width > 0
         actions, memory = self.network.greedy(rows, inputs[-1] if is_recurrent else rows[:, :0])
         return (_unpacked(actions, self.network.spec.actions), memory)[: 1 + is_recurrent]
@@ -126,16 +134,21 @@ class _Table(nn.Module):
 
     def __init__(self, policy: Policy):
         super().__init__()
-        first = int(policy.action_space.start)  # type: ignore[attr-defined]
-        self.actions = torch.tensor(first + policy.weights["actions"].astype(np.int64))
+        self.first = int(policy.action_space.start)  # type: ignore[attr-defined]
+        self.actions = torch.tensor(policy.weights["actions"].astype(np.int64))
         self.inputs: list[Any] = list(leaves(policy.observation_space))
         bases, starts = np.concatenate([_digits(space) for _, space in self.inputs], axis=1)
         self.starts = torch.tensor(starts)
         self.places = torch.tensor(bases.prod() // bases.cumprod())
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        digits = torch.cat([values.reshape(values.shape[0], -1).long() for values in inputs], dim=1)
-        return self.actions[((digits - self.starts) * self.places).sum(dim=1)]
+        parts, masks = inputs[: len(self.inputs)], inputs[len(self.inputs) :]
+        digits = torch.cat([values.reshape(values.shape[0], -1).long() for values in parts], dim=1)
+        actions = self.actions[((digits - self.starts) * self.places).sum(dim=1)]
+        for mask in masks:
+            is_legal = mask.gather(1, actions[:, None])[:, 0]
+            actions = torch.where(is_legal, actions, mask.float().argmax(dim=1))
+        return self.first + actions
 
 
 def _digits(space: Any) -> np.ndarray:

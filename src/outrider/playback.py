@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +64,7 @@ def evaluate(
             normalisers = find_normalisers(plain)
         played = cleanup.enter_context(source.make_renderable() if video else source.make())
         _check_spaces(policy, played)
-        player = Player(policy.prepare(played), normalisers)
+        player = Player(policy.prepare(played), normalisers, policy.settings.action_masks)
         if core := finite_core(played):
             core.clock, core.clock_rate = policy.steps - 1, 0  # the world as training left it
         play = functools.partial(_play, policy, player, episodes, video and Path(video))
@@ -76,7 +76,7 @@ def _play(policy: Policy, player: Player, count: int, video: Any, limit: int) ->
     for seed in range(count):
         policy.reset(seed)
         if not video:
-            episodes.append(play_episode(policy, player, seed, limit))
+            episodes.append(play_episode(_acting(policy), player, seed, limit))
             continue
         with tempfile.TemporaryDirectory() as scratch:
             latest = Path(scratch, video.name.lower())
@@ -85,6 +85,10 @@ def _play(policy: Policy, player: Player, count: int, video: Any, limit: int) ->
                 with latest.open("rb") as recorded, atomic(video) as file:
                     shutil.copyfileobj(recorded, file)
     return episodes
+
+
+def _acting(policy: Policy) -> Callable[[Any], Any]:
+    return (lambda seen: policy(*seen)) if policy.settings.action_masks else policy
 
 
 def _table(episodes: list[Episode], evaluator: Evaluator) -> pd.DataFrame:
@@ -136,7 +140,7 @@ def _film(policy: Policy, player: Player, seed: int, limit: int, path: Path) -> 
 
     def filmed(observation: Any) -> Any:
         writer.append_data(_frame(player.env))
-        return policy(observation)
+        return _acting(policy)(observation)
 
     with imageio.get_writer(path, **options) as writer:
         episode = play_episode(filmed, player, seed, limit)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from outrider.core.errors import UsageError, import_object
 from outrider.core.results import BEST
 from outrider.envs.finite.discrete import state_index
+from outrider.envs.masks import as_mask, choices_of, legal_action
 from outrider.envs.normalisers import PREFIX, wrapper_names, write_statistics
 from outrider.run.settings import Settings
 from outrider.study.config.catalogue import is_tabular
@@ -21,11 +22,14 @@ from outrider.study.storage.store import Store, StoredRun
 
 
 class Policy:
-    """Call it with one observation to get one action, and `reset` it between episodes."""
+    """Call it with one observation to get one action, and `reset` it between episodes. Given a
+    `mask`, it takes only an action that the mask allows.
+    """
 
     def __init__(self, run: StoredRun, steps: int, weights: dict[str, NDArray]):
         self.settings, self.steps, self.prepared = run.settings, steps, False
         self.observation_space, self.action_space = run.spaces
+        self._choices = choices_of(self.action_space)
         self.statistics = {k: array for k, array in weights.items() if k.startswith(PREFIX)}
         self.weights = {k: array for k, array in weights.items() if k not in self.statistics}
 
@@ -37,10 +41,10 @@ class Policy:
         self.prepared = True
         return env
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, mask: Any = None) -> Any:
         raise NotImplementedError
 
-    def batch(self, observations: Any, starts: Any = None) -> NDArray:
+    def batch(self, observations: Any, starts: Any = None, masks: Any = None) -> NDArray:
         """An action for each row of a batch, such as a vector environment gives. A recurrent policy
         keeps a memory for each row, and clears it where `starts` is true.
         """
@@ -51,56 +55,79 @@ class Policy:
 
 
 class TabularPolicy(Policy):
-    def __call__(self, observation: Any) -> int:
+    def __call__(self, observation: Any, mask: Any = None) -> int:
         first = int(self.action_space.start)  # type: ignore[attr-defined]
         state = state_index(self.observation_space, observation)
-        return first + int(self.weights["actions"][state])
+        legal = None if mask is None else as_mask(mask, self._choices)
+        return first + legal_action(int(self.weights["actions"][state]), legal)
 
-    def batch(self, observations: Any, starts: Any = None) -> NDArray:
-        rows = iterate(batch_space(self.observation_space), observations)
-        return np.array([self(row) for row in rows], self.action_space.dtype)
+    def batch(self, observations: Any, starts: Any = None, masks: Any = None) -> NDArray:
+        rows = list(iterate(batch_space(self.observation_space), observations))
+        actions = map(self, rows, [None] * len(rows) if masks is None else masks, strict=True)
+        return np.array(list(actions), self.action_space.dtype)
 
 
 class DeepPolicy(Policy):
     def build(self, learner: Any, encoder: Any, device: str, greedy: bool) -> None:
+        from outrider.agents.network import NetworkSpec
+
+        # Whatever precision trained it, the policy acts alike on every machine.
+        values = self.settings.model_dump() | {"precision": "float32"}
+        spaces = self.observation_space, self.action_space
+        spec = NetworkSpec.of(learner.Settings.model_validate(values), *spaces, device, encoder)
+        self.greedy, self._observations, self._actions = greedy, spec.observations, spec.actions
+        self._make_network(learner.Network, spec)
+        self.reset(seed=0)
+
+    def _make_network(self, kind: Any, spec: Any) -> None:
         import torch
 
-        from outrider.agents.network import NetworkSpec
         from outrider.networks.state import seeded
 
-        settings = learner.Settings.model_validate(
-            # Whatever trained it, the policy then acts alike on every machine.
-            self.settings.model_dump() | {"precision": "float32"}
-        )
-        spec = NetworkSpec.of(settings, self.observation_space, self.action_space, device, encoder)
         with seeded(0):
-            self.network = learner.Network(spec, settings.roles[-1]).to(spec.device)
+            self.network = kind(spec, spec.settings.roles[-1]).to(spec.device)
         try:
             self.network.load_state_dict({k: torch.tensor(a) for k, a in self.weights.items()})
         except RuntimeError as error:
             raise UsageError(f"The stored weights do not fit this network: {error}") from None
         self.network.requires_grad_(False)
-        self.greedy, self._observations, self._actions = greedy, spec.observations, spec.actions
-        self.reset(seed=0)
+
+    def _expect_masks(self) -> None:
+        """A mask is no input of the network, so the weights of a run that had none still fit."""
+        spec = self.network.spec
+        if not spec.settings.action_masks:
+            settings = spec.settings.model_copy(update={"action_masks": True})
+            spaces = self.observation_space, self.action_space
+            self._make_network(
+                type(self.network), spec.of(settings, *spaces, spec.device, spec.encoder)
+            )
 
     def reset(self, seed: int | None = None) -> None:
         self._memory = np.zeros((0, self.network.memory_width), np.float32)
         if seed is not None:
             self._rng = None if self.greedy else np.random.default_rng(seed)
 
-    def __call__(self, observation: Any) -> Any:
-        actions = self._act(self._observations.pack(observation, ()))
+    def __call__(self, observation: Any, mask: Any = None) -> Any:
+        actions = self._act(observation, (), None if mask is None else [mask])
         return actions.item() if actions.ndim == 1 and self._actions.choices else actions[0]
 
-    def batch(self, observations: Any, starts: Any = None) -> NDArray:
+    def batch(self, observations: Any, starts: Any = None, masks: Any = None) -> NDArray:
         first = observations
         for key in self._observations.parts[0].path:
             first = first[key]
         if starts is not None and len(starts) == len(self._memory):
             self._memory[np.asarray(starts, bool)] = 0
-        return self._act(self._observations.pack(observations, (len(first),)))
+        return self._act(observations, (len(first),), masks)
 
-    def _act(self, rows: NDArray) -> NDArray:
+    def _act(self, observations: Any, lead: tuple[int, ...], masks: Any) -> NDArray:
+        if masks is None and self.settings.action_masks:
+            warnings.warn("This policy was trained with action masks. Give it one.", stacklevel=3)
+        if masks is None:
+            rows = self.network.spec.pack(observations, lead)
+        else:
+            self._expect_masks()
+            masks = [as_mask(mask, self._choices) for mask in masks]
+            rows = self.network.spec.pack(observations, lead, masks)
         if self.statistics and not self.prepared:
             warnings.warn(
                 f"This policy was trained under {', '.join(wrapper_names(self.statistics))}, which "

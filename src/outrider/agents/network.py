@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from outrider.accel.graphed import Graphed
+from outrider.equations.distributions import ILLEGAL
 from outrider.networks.actions import ActionLayout
 from outrider.networks.attributes import is_built_in
 from outrider.networks.device import choose_device, uses_bfloat16
@@ -36,14 +37,15 @@ class NetworkSpec:
     def of(
         cls, settings: Any, observations: Space, actions: Space, device: str, encoder: Any = None
     ) -> NetworkSpec:
-        layouts, chosen = (
-            (ObservationLayout(observations), ActionLayout(actions)),
-            choose_device(device),
-        )
+        action_layout, chosen = ActionLayout(actions), choose_device(device)
+        mask_width = action_layout.n_features * settings.action_masks
+        layouts = ObservationLayout(observations, mask_width), action_layout
         return cls(settings, *layouts, chosen, uses_bfloat16(settings.precision, chosen), encoder)
 
-    def pack(self, observations: Any, lead: tuple[int, ...]) -> Tensor:
-        return torch.from_numpy(self.observations.pack(observations, lead)).to(self.device)
+    def pack(self, observations: Any, lead: tuple[int, ...], masks: Any = True) -> NDArray:
+        """`masks` count only if the run has any. By default they allow everything."""
+        masked = self.settings.action_masks
+        return self.observations.pack((observations, masks) if masked else observations, lead)
 
 
 class PolicyNetwork(nn.Module):
@@ -73,6 +75,12 @@ class PolicyNetwork(nn.Module):
     def initial_memory(self, count: int) -> Tensor:
         """For `count` episodes that have just begun."""
         return torch.zeros(count, self.memory_width, device=self.device)
+
+    def masked(self, scores: Tensor, obs: Tensor) -> Tensor:
+        """Logits or Q-values, with those of illegal actions too low ever to be chosen."""
+        if not self.spec.settings.action_masks:
+            return scores
+        return scores.masked_fill(obs[:, -scores.shape[1] :] == 0, ILLEGAL)
 
     def greedy(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The likeliest actions, and the memory to pass next time. This is what is exported."""

@@ -33,11 +33,11 @@ class InLineEnvs(VectorEnv):
                 )
             self._opened = opened.pop_all()
         self.num_envs, self.normalisers = len(self.members), spec.normalisers
-        self.space = self.members[0].observation_space
         self.finite = [core for core in map(finite_core, self.members) if core]
         if spec.counted and not self.finite:
             self.members = [MoveRecorder(env) for env in self.members]
-        self.players = [Player(env, spec.normalisers) for env in self.members]
+        self.players = [Player(env, spec.normalisers, spec.source.masked) for env in self.members]
+        self.space = self.players[0].space
 
     def _make(self, spec: VectorSpec, opened: ExitStack) -> list[gymnasium.Env]:
         make = spec.source.make

@@ -43,6 +43,8 @@ class EnvSource:
     """The classes that it names in the user's script, since a worker has another `__main__`."""
     lent: bool = False
     """Whether the factory returns an object of the user's, which is theirs to close."""
+    masked: bool = False
+    """Whether its action masks are read."""
 
     @classmethod
     def of(cls, env: EnvLike, args: Mapping[str, Any] | None = None) -> EnvSource:

@@ -52,6 +52,7 @@ class Members:
 
     def reset(self, seed: int | None) -> None:
         obs, info = self.envs.reset(seed=seed)
+        self.answers: dict[str, Any] = {}
         self.obs, self.ended = list(iterate(self.space, obs)), np.zeros(self.count, bool)
         self.firsts = dict(enumerate(zip(self.obs, _split(info, self.count), strict=True)))
 
@@ -61,7 +62,7 @@ class Members:
         at_risk = self.same_step and isinstance(self.core, SyncVectorEnv)
         with copying_final_observations(self.core) if at_risk else nullcontext():
             obs, reward, terminated, truncated, info = self.envs.step(actions)
-        self.obs, self.firsts = list(iterate(self.space, obs)), {}
+        self.obs, self.firsts, self.answers = list(iterate(self.space, obs)), {}, {}
         lasts, infos, done = list(self.obs), _split(info, self.count), terminated | truncated
         if self.same_step:
             for index in np.flatnonzero(done).tolist():
@@ -72,6 +73,12 @@ class Members:
                 lasts[index], infos[index] = own["final_obs"], own.get("final_info", own)
         self.ended = np.logical_and(done, not self.same_step)
         self.outcomes = list(zip(lasts, reward, terminated, truncated, infos, strict=True))
+
+    def call(self, name: str) -> Any:
+        """The members are asked together, once for each state that they are in."""
+        if name not in self.answers:
+            self.answers[name] = self.core.call(name)
+        return self.answers[name]
 
     def begin(self, index: int) -> tuple[Any, dict[str, Any]]:
         """The first observation and the info of this member's next episode."""
@@ -95,7 +102,7 @@ class Members:
                 self._report_disturbance()
         for index, first in zip(ended, firsts, strict=True):
             self.firsts[index], self.obs[index] = first, first[0]
-        self.ended[:] = False
+        self.ended[:], self.answers = False, {}
 
     def _report_disturbance(self) -> None:
         fault = "a reset with a reset_mask did not return the other observations unchanged"
@@ -126,6 +133,10 @@ class Member(gymnasium.Env, Layer):
 
     def step(self, action: Any) -> Any:
         return self.members.outcomes[self.index]
+
+    def call(self, name: str) -> Any:
+        """What this member's own method returns."""
+        return self.members.call(name)[self.index]
 
 
 class InTurn(Member):

@@ -23,6 +23,7 @@ from outrider.envs.horizon import vector_horizon
 from outrider.envs.layers import is_unaltered, layers
 from outrider.envs.limits import time_limit
 from outrider.envs.make import EnvSource
+from outrider.envs.masks import offers_masks
 from outrider.envs.members import Member, sample_of
 from outrider.envs.minigrid import is_minigrid, readable
 from outrider.envs.normalisers import NO_NORMALISERS, Normalisers, find_normalisers
@@ -52,6 +53,8 @@ class Task:
     """Why no second copy can be made, if that is so. Evaluation then borrows the first."""
     frame_stack: int = 1
     """How many frames Gymnasium's wrapper stacks along the observation's first axis."""
+    has_masks: bool = False
+    """Whether it says which actions are allowed."""
     pass_mark: float | None = None
     """The mean return at which the task's makers count it as solved."""
 
@@ -126,6 +129,7 @@ def inspect_task(source: EnvSource) -> Task:
             is_vector=is_vector,
             only_one=only_one,
             frame_stack=_frame_stack(sample_of(env), env.observation_space),
+            has_masks=not (source.game or source.names_minigrid) and offers_masks(env),
             pass_mark=getattr(env.unwrapped.spec, "reward_threshold", None),
         )
 

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+# The score of an action that a mask rules out. It is finite, so that 0 times it is 0.
+ILLEGAL = -1e8
+
 
 class Categorical:
     """Independent choices whose logits lie side by side. Choice i has `sizes[i]` options, which
@@ -46,11 +49,16 @@ class Categorical:
         return (self.parameters.exp() * (self.parameters - other)).sum(dim=1)
 
     def barrier(self) -> Tensor:
-        """KL(uniform ‖ this), up to a constant. Unlike a loss of entropy, it grows without bound
-        as any option's probability goes to 0.
+        """KL(uniform ‖ this) over the legal options, up to a constant. Unlike a loss of entropy, it
+        grows without bound as any option's probability goes to 0.
         """
         choices = self.parameters.split(self.sizes, dim=1)
-        return -torch.stack([log_probs.mean(dim=1) for log_probs in choices]).sum(dim=0)
+        legal = (self.logits > ILLEGAL).split(self.sizes, dim=1)
+        means = [
+            (own * flags).sum(dim=1) / flags.sum(dim=1)
+            for own, flags in zip(choices, legal, strict=True)
+        ]
+        return -torch.stack(means).sum(dim=0)
 
 
 class Gaussian:

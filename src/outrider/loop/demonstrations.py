@@ -17,7 +17,7 @@ def as_rollouts(episodes: Sequence[Demonstration], spec: NetworkSpec) -> Iterato
     """Without end. Whenever an environment finishes an episode, it takes up the next in turn."""
     length, num_envs = spec.settings.rollout, spec.settings.num_envs
     waiting = itertools.cycle(episodes)
-    streams = [_steps(waiting) for _ in range(num_envs)]
+    streams = [_steps(waiting, spec.settings.action_masks) for _ in range(num_envs)]
     rewards, steps = np.zeros(num_envs, success.REWARDS), [[next(stream) for stream in streams]]
 
     def tensor(array: NDArray) -> torch.Tensor:
@@ -35,8 +35,9 @@ def as_rollouts(episodes: Sequence[Demonstration], spec: NetworkSpec) -> Iterato
         yield Rollout(transitions, outcomes, starts, tensor(obs[-1]), {})
 
 
-def _steps(episodes: Iterator[Demonstration]) -> Iterator[tuple]:
-    for obs, actions, rewards, terminated in episodes:
+def _steps(episodes: Iterator[Demonstration], masked: bool) -> Iterator[tuple]:
+    for obs, actions, rewards, terminated, masks in episodes:
+        obs = np.hstack([obs, masks.astype(obs.dtype)]) if masked else obs
         for t, reward in enumerate(rewards):
             done = t + 1 == len(rewards)
             yield obs[t], actions[t], obs[t + 1], reward, done and terminated[t], done, t == 0

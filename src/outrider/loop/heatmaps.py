@@ -22,7 +22,7 @@ def draw_maps(task: Task, strategy: Strategy, visits: NDArray) -> dict[str, NDAr
         return maps
 
     observations = np.array([task.observe(state) for state in range(mdp.n_states)])
-    rows = network.spec.pack(observations, (mdp.n_states,))
+    rows = torch.from_numpy(network.spec.pack(observations, (mdp.n_states,))).to(network.device)
     maps["q"] = network.q_values(rows).float().cpu().numpy()
     if strategy.bonus:
         # A state's bonus is the mean over the moves that lead to it, each as if a first visit.

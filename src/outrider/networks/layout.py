@@ -4,6 +4,7 @@ Buffers, bonuses and CUDA graphs then handle a single tensor, whatever the space
 encoders look inside a row.
 """
 
+import math
 import warnings
 from typing import Any
 
@@ -30,10 +31,14 @@ def as_array(values: Any) -> NDArray:
 
 
 class ObservationLayout:
-    """Rows are bytes if there are pixels or nothing but small codes, and float32 otherwise."""
+    """Rows are bytes if there are pixels or nothing but small codes, and float32 otherwise.
 
-    def __init__(self, space: Space):
-        self.space = space
+    With a `mask_width`, each row ends in its action mask, which no encoder or bonus reads. The mask
+    then goes wherever its observation does, and `pack` takes the two as a pair.
+    """
+
+    def __init__(self, space: Space, mask_width: int = 0):
+        self.space, self.mask_width = space, mask_width
         self.parts = read_parts(space)
         pixels = any(part.kind == "image" and part.dtype == BYTE for part in self.parts)
         all_bytes = all(part.dtype == BYTE for part in self.parts)
@@ -43,7 +48,8 @@ class ObservationLayout:
             part.dtype = part.dtype if self.dtype == BYTE else FLOAT
             part.columns = self._reserve(part.size * part.dtype.itemsize)
             part.digit_columns = self._reserve(2 * part.size * FLOAT.itemsize * part.wide)
-        self._is_one_part = len(self.parts) == 1 and not self.parts[0].wide
+        self.width += mask_width
+        self._is_one_part = len(self.parts) == 1 and not (self.parts[0].wide or mask_width)
         self._checkers = [PartChecker(part) for part in self.parts]
         self._unread = [
             path
@@ -79,7 +85,7 @@ class ObservationLayout:
     def frames(self) -> int:
         """How many frames an observation seems to stack, oldest first. Replay checks it."""
         part = self.parts[0]
-        if len(self.parts) > 1 or part.kind != "image":
+        if not self._is_one_part or part.kind != "image":
             return 1
         if len(part.shape) == 4:
             return part.shape[0]
@@ -95,6 +101,10 @@ class ObservationLayout:
         out: NDArray | None = None,
     ) -> NDArray:
         """Check observations with leading axes `lead`, and return one row for each."""
+        if self.mask_width:
+            observations, masks = observations
+            out = self.blank(math.prod(lead)) if out is None else out
+            out[:, -self.mask_width :] = masks
         while self._unread:
             text = label(name, self._unread.pop(0))
             warnings.warn(f"{text} is text, which is not read.", stacklevel=2)

@@ -31,6 +31,8 @@ class Demonstration(NamedTuple):
     actions: NDArray
     rewards: NDArray
     terminated: NDArray
+    masks: NDArray
+    """Of the actions, for each observation. Where the dataset has none, all are allowed."""
 
 
 class Start(NamedTuple):

@@ -52,6 +52,8 @@ class Settings(Checked):
     """Weight of the bonus (the thesis's κ)."""
     gamma: Fraction = 0.99
     """Discount of extrinsic rewards, in learning and in `aulc`."""
+    action_masks: bool = False
+    """Whether only those actions are taken that the environment's mask allows."""
     horizon: Steps = HORIZON
     """Steps after which an evaluation episode stops; DANCE divides the step number by it."""
     whole_episodes: bool = False
@@ -92,10 +94,11 @@ class Settings(Checked):
         """Where this task needs other values than the fields' own. The bonus may have a say in
         its weight and in nothing else, so that a comparison of bonuses changes one thing.
         """
+        chosen: dict[str, Any] = {"action_masks": task.has_masks}
         if task.countable:
-            return {"horizon": task.limit or max(HORIZON, task.countable.n_states)}
+            return chosen | {"horizon": task.limit or max(HORIZON, task.countable.n_states)}
         # The task may keep a limit that it does not declare.
-        return {"horizon": task.limit or HORIZON, "whole_episodes": True}
+        return chosen | {"horizon": task.limit or HORIZON, "whole_episodes": True}
 
     def schedules(self, steps: int) -> dict[str, int]:
         """The settings that are fitted to the budget, given all the others."""

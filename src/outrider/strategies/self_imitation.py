@@ -33,7 +33,8 @@ class SelfImitation(Stateful):
     def __init__(self, spec: NetworkSpec, memory_width: int):
         super().__init__()
         self.settings, self.device, size = spec.settings, spec.device, spec.settings.sil_size
-        frame = np.split(spec.observations.blank(1)[0], spec.settings.frame_stack)[-1]
+        self.depth = 1 if spec.settings.action_masks else spec.settings.frame_stack
+        frame = np.split(spec.observations.blank(1)[0], self.depth)[-1]
         self.ring = {
             "frames": np.zeros((size, frame.size), frame.dtype),
             "actions": np.zeros((size, spec.actions.width), spec.actions.dtype),
@@ -47,7 +48,7 @@ class SelfImitation(Stateful):
 
     def remember(self, rollout: Rollout, prediction: Prediction) -> None:
         settings, steps = self.settings, rollout.transitions
-        frames = steps.obs.chunk(settings.frame_stack, dim=2)[-1].cpu().numpy()
+        frames = steps.obs.chunk(self.depth, dim=2)[-1].cpu().numpy()
         memories = prediction.memories[:-1].cpu().numpy() * ~rollout.starts[:-1, :, None]
         columns = frames, steps.action.cpu().numpy(), memories, steps.reward
         most_pieces = settings.sil_size // steps.done.size + SPARE_ROLLOUTS
@@ -100,9 +101,7 @@ class SelfImitation(Stateful):
     def observations(self, slots: NDArray) -> NDArray:
         """A stack is rebuilt from the steps before it. An episode's first frame fills the rest."""
         frames = self.ring["frames"]
-        back = np.minimum(
-            np.arange(self.settings.frame_stack)[::-1], self.ring["ages"][slots, None]
-        )
+        back = np.minimum(np.arange(self.depth)[::-1], self.ring["ages"][slots, None])
         return frames[(slots[:, None] - back) % len(frames)].reshape(len(slots), -1)
 
     def get_extra_state(self) -> dict[str, Any]:

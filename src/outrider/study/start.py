@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from outrider.agents.settings import observation_layout
 from outrider.core.errors import UsageError, import_extra
 from outrider.core.results import BEST
+from outrider.envs.masks import KEY
 from outrider.envs.task import Task
 from outrider.run.job import Demonstration, Start
 from outrider.study.config.catalogue import is_tabular
@@ -68,6 +69,9 @@ def _read_demonstrations(name: str, task: Task) -> tuple[Demonstration, ...]:
                 actions.pack(episode.actions, (len(episode),)),
                 np.asarray_chkfinite(episode.rewards, float),
                 np.asarray(episode.terminations, bool),
+                np.broadcast_to(
+                    (episode.infos or {}).get(KEY, True), (len(episode) + 1, actions.n_features)
+                ),
             )
             for episode in dataset.iterate_episodes()
             if len(episode)

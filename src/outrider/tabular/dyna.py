@@ -29,6 +29,7 @@ class Rules(NamedTuple):
     plans_untried: bool
     untried_novelty: float
     temperature: float
+    action_masks: bool
 
 
 def rules_from(settings: DynaSettings) -> Rules:
@@ -72,10 +73,19 @@ def create(rules: Rules, n_states: int, n_actions: int, key: np.uint64) -> Agent
 
 
 @inlined
+def restrict(agent: Agent, state: int, mask: NDArray) -> None:
+    """An illegal action is worth -∞, until a later mask allows it."""
+    for q in (agent.exploiter, agent.explorer):
+        for action in range(len(mask)):
+            if mask[action] == (q[state, action] == -np.inf):
+                q[state, action] = 0.0 if mask[action] else -np.inf
+
+
+@inlined
 def act(agent: Agent, state: int) -> int:
     generator = agent.behaviour.generator
     if behaviour.acts_at_random(agent.behaviour):
-        return rng.below(generator, agent.model.pairs.shape[1])
+        return tables.random_finite(agent.explorer, state, generator)
     if agent.behaviour.clock[0]["exploiting"]:
         return tables.random_best(agent.exploiter, state, generator)
     if agent.rules.temperature > 0:
@@ -129,6 +139,8 @@ def _plan(agent: Agent, step: int) -> None:
         else:
             row = 1 + rng.below(generator, agent.tried[0, 0])
             state, action = agent.tried[row, 0], agent.tried[row, 1]
+        if rules.action_masks and agent.exploiter[state, action] == -np.inf:
+            continue
         successor = model.sample_successor(agent.model, state, action, generator)
         reward = agent.model.pairs[state, action]["reward"]
         bonus = rules.beta * bonuses.value(agent.bonus, agent.model, state, action, step)

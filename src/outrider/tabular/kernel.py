@@ -1,7 +1,8 @@
 """The fully compiled loop: act, step, learn and evaluate, for many seeds, without the GIL.
 
-`learner` is a module with `create`, `act`, `learn`, `greedy`, `appraise`, `is_full`, `grown` and
-`memory`. Numba resolves it while compiling, so the loop is written once and costs no dispatch.
+`learner` is a module with `create`, `restrict`, `act`, `learn`, `greedy`, `appraise`, `is_full`,
+`grown` and `memory`. Numba resolves it while compiling, so the loop is written once and costs no
+dispatch.
 """
 
 import functools
@@ -165,6 +166,7 @@ class Kernels(NamedTuple):
 
     learner: ModuleType
     train: Callable[..., None]
+    restrict: Callable[..., None]
     act: Callable[..., int]
     step: Callable[..., tuple[int, float, bool]]
     greedy: Callable[..., int]
@@ -175,6 +177,9 @@ class Kernels(NamedTuple):
 def kernels_for(learner: ModuleType) -> Kernels:
     def train(rules: Any, setup: Setup, keys: NDArray) -> None:
         _train(learner, rules, setup, keys)
+
+    def restrict(agent: Any, state: int, mask: NDArray) -> None:
+        learner.restrict(agent, np.uint32(state), mask)
 
     def act(agent: Any, state: int) -> int:
         return learner.act(agent, np.uint32(state))
@@ -189,6 +194,7 @@ def kernels_for(learner: ModuleType) -> Kernels:
         cut: bool,
         flag: int,
         next_state: int,
+        next_mask: NDArray,
     ) -> tuple[int, float, bool]:
         """Learn, tally and act in one call. `rewards` are the task's own and the learner's, and a
         `next_state` of −1 abandons the episode. Returns the action, the bonus, and `is_full`.
@@ -200,6 +206,8 @@ def kernels_for(learner: ModuleType) -> Kernels:
             tallies.count_move(tally, 0, *counted)
         tallies.count_reward(tally, 0, rewards[0], ended or cut)
         tallies.count_success(tally, flag)
+        if len(next_mask) and not abandoned:
+            learner.restrict(agent, np.uint32(next_state), next_mask)
         next_action = 0 if abandoned else learner.act(agent, np.uint32(next_state))
         return next_action, bonus, learner.is_full(agent)
 
@@ -209,5 +217,5 @@ def kernels_for(learner: ModuleType) -> Kernels:
     def finish(agent: Any, tally: tallies.Tally, records: Records, row: int) -> None:
         record_end(learner, agent, tally, records, row)
 
-    functions: list[Any] = [train, act, step, greedy, finish]
+    functions: list[Any] = [train, restrict, act, step, greedy, finish]
     return Kernels(learner, *(entry(function, learner.__name__) for function in functions))

@@ -68,6 +68,9 @@ class TabularSettings(Settings):
         chosen = super().defaults(task, bonus, mode)
         if "recency" in bonus:
             chosen["beta"] = 0.001
+        if task.mdp:
+            # Taxi's mask only marks actions that are no use, and compiled code cannot read it.
+            chosen["action_masks"] = False
         if task.mdp is None:
             chosen |= {"eval_episodes": 20, "final_episodes": 200}
         elif not task.mdp.is_deterministic:

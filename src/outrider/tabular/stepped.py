@@ -12,6 +12,7 @@ from outrider.core.errors import RunError
 from outrider.core.results import plan_schedule
 from outrider.core.seeding import Stream, stream_keys, stream_seed
 from outrider.envs.finite.discrete import finite_core, state_index
+from outrider.envs.masks import legal_action
 from outrider.envs.normalisers import read_statistics, write_statistics
 from outrider.envs.player import Player
 from outrider.run.course import Course
@@ -27,11 +28,13 @@ ABANDONED = -1
 
 
 class SteppedCourse(Course):
+    state: int
+
     def __init__(self, job: Job, kernels: Kernels, signals: NDArray, cleanup: ExitStack):
         super().__init__(job)
         task, learner = job.task, kernels.learner
         assert task.table_shape
-        self.kernels, self.signals = kernels, signals
+        self.kernels, self.signals, self.masked = kernels, signals, job.settings.action_masks
         key = stream_keys([self.seed])[0, Stream.LEARNER]
         self.agent = learner.create(learner.rules_from(job.settings), *task.table_shape, key)
         self.tally = tallies.new_tally(1, *task.tally_shape)
@@ -40,11 +43,12 @@ class SteppedCourse(Course):
 
         self.space, self.first_action = task.observation_space, int(task.action_space.start)  # type: ignore[attr-defined]
         env = cleanup.enter_context(job.source.make(checked=True))
-        self.training = self.evaluated = Player(env, task.normalisers)
+        self.training = self.evaluated = Player(env, task.normalisers, self.masked)
         if not task.only_one:
-            self.evaluated = Player(cleanup.enter_context(job.source.make()), task.normalisers)
-        self.state = self._reset(stream_seed(self.seed, Stream.ENVIRONMENT))
-        self.action = kernels.act(self.agent, self.state)
+            self.evaluated = Player(
+                cleanup.enter_context(job.source.make()), task.normalisers, self.masked
+            )
+        self._begin_episode(stream_seed(self.seed, Stream.ENVIRONMENT))
 
     @property
     def steps(self) -> int:
@@ -54,19 +58,22 @@ class SteppedCourse(Course):
         player, core, kernels = self.training, finite_core(self.training.env), self.kernels
         lends_at = step if self.evaluated is player and step % self.settings.eval_every == 0 else 0
         if self.state == ABANDONED:
-            self.tally.running[:], self.state = 0, self._reset()
-            self.action = kernels.act(self.agent, self.state)
+            self._begin_episode()
         for now in range(self.steps + 1, step + 1):
             seen, reward, rescaled, ended, cut = player.step(self.action + self.first_action)
             if not math.isfinite(reward + rescaled):
                 raise RunError(f"The environment's reward is {reward + rescaled}.")
-            move = self.state, self.action, state_index(self.space, seen)
+            move = self.state, self.action, self._number(seen)
+            # A successor is valued by its legal actions. The action just taken must stay legal
+            # until it has been learned from.
+            if self.masked and not ended and move[2] != self.state:
+                kernels.restrict(self.agent, move[2], player.mask)
             outcome = core.last_move if core else move, (reward, rescaled), ended, cut, player.flag
             self.state = (
                 ABANDONED if now == lends_at else self._reset() if ended or cut else move[2]
             )
             self.action, bonus, full = kernels.step(
-                self.agent, self.tally, move, *outcome, self.state
+                self.agent, self.tally, move, *outcome, self.state, player.mask
             )
             self.bonuses += bonus
             if full:
@@ -91,7 +98,9 @@ class SteppedCourse(Course):
                 core.clock, core.clock_rate = step - 1, 0
 
         def act(observation: Any) -> int:
-            return self.first_action + actions.item(state_index(self.space, observation))
+            observation, mask = observation if self.masked else (observation, None)
+            action = actions.item(state_index(self.space, observation))
+            return self.first_action + legal_action(action, mask)
 
         seeds = [int(rng.integers(2**30)), *[None] * (count - 1)]
         return [play_episode(act, player, seed, limit) for seed in seeds]
@@ -115,4 +124,13 @@ class SteppedCourse(Course):
         return {}
 
     def _reset(self, seed: int | None = None) -> int:
-        return state_index(self.space, self.training.reset(seed))
+        return self._number(self.training.reset(seed))
+
+    def _number(self, seen: Any) -> int:
+        return state_index(self.space, seen[0] if self.masked else seen)
+
+    def _begin_episode(self, seed: int | None = None) -> None:
+        self.tally.running[:], self.state = 0, self._reset(seed)
+        if self.masked:
+            self.kernels.restrict(self.agent, self.state, self.training.mask)
+        self.action: int = self.kernels.act(self.agent, self.state)

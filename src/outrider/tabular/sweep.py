@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from outrider.core.formulas import bonus_terms
 from outrider.core.jit import entry, inlined, outlined
-from outrider.tabular import behaviour, bonuses, changes, model, rng, sweeper, tables
+from outrider.tabular import behaviour, bonuses, changes, model, sweeper, tables
 from outrider.tabular.settings import SweepSettings
 from outrider.tabular.sweeper import END, Objective
 from outrider.tabular.tables import enlarged
@@ -119,28 +119,42 @@ def _meet(agent: Agent, state: int) -> None:
 
 
 @inlined
+def restrict(agent: Agent, state: int, mask: NDArray) -> None:
+    """An illegal action has an appeal of -∞. One that becomes legal is worth trying again."""
+    row, known, step = _row(agent, state), agent.known, agent.behaviour.clock[0]["steps"]
+    for action in range(len(mask)):
+        if mask[action] == (known.appeal[row, action] == -np.inf):
+            pair = known.model.pairs[row, action]
+            appeal = -pair["last_tried"] if pair["tries"] else UNTRIED
+            known.appeal[row, action] = appeal if mask[action] else -np.inf
+            sweeper.back_up(agent.exploiter, known, row, np.uint32(action), step)  # type: ignore[arg-type]
+            sweeper.back_up(agent.explorer, known, row, np.uint32(action), step)  # type: ignore[arg-type]
+
+
+@inlined
 def act(agent: Agent, state: int) -> int:
     row, clock, generator = _row(agent, state), agent.behaviour.clock[0], agent.behaviour.generator
     if behaviour.acts_at_random(agent.behaviour):
-        return rng.below(generator, agent.known.appeal.shape[1])
+        return tables.random_finite(agent.known.appeal, row, generator)
     q = agent.exploiter.q if clock["exploiting"] else agent.explorer.q
     if tables.best_value(q, row) == -np.inf:
-        return rng.below(generator, agent.known.appeal.shape[1])
+        return tables.random_finite(agent.known.appeal, row, generator)
     action = tables.random_best(q, row, generator)
     if clock["exploiting"] and agent.known.model.pairs[row, action]["outcomes"] > 1:
-        return _unless_neglected(agent.known.model.pairs, row, action)
+        return _unless_neglected(agent.known, row, action)
     return action
 
 
 @outlined
-def _unless_neglected(pairs: NDArray, row: int, action: int) -> int:
+def _unless_neglected(known: sweeper.Knowledge, row: int, action: int) -> int:
     """Where outcomes are random, a few unlucky tries can make the best action look bad, and a
     greedy policy would never learn better. So each is tried at least √N times in N visits.
     """
-    visits, least = 0, 0
+    pairs, visits, least = known.model.pairs, 0, -1
     for other in range(pairs.shape[1]):
         visits += pairs[row, other]["tries"]
-        if pairs[row, other]["tries"] < pairs[row, least]["tries"]:
+        is_fewer = least < 0 or pairs[row, other]["tries"] < pairs[row, least]["tries"]
+        if is_fewer and known.appeal[row, other] > -np.inf:
             least = other
     return least if pairs[row, least]["tries"] < np.sqrt(visits) else action
 

@@ -34,7 +34,7 @@ class Knowledge(NamedTuple):
     bonus: bonuses.Bonus
     links: NDArray  # [outcomes] of LINK
     first_link: NDArray  # [states]: the first outcome that leads here
-    appeal: NDArray  # [states, actions]: what trying the pair is worth to a route
+    appeal: NDArray  # [states, actions]: what trying the pair is worth to a route; -∞ if illegal
 
 
 class Objective(NamedTuple):
@@ -142,7 +142,9 @@ def _requeue(table: Table, state: int) -> None:
 
 @inlined
 def _back_up(table: Table, known: Knowledge, state: int, action: int, step: int) -> None:
-    if table.objective.routes:
+    if known.appeal[state, action] == -np.inf:
+        value = -np.inf
+    elif table.objective.routes:
         value = best_route(table, known, state, action)[0]
     else:
         value = _expected_reward(table, known, state, action, step)

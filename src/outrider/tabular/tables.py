@@ -63,6 +63,20 @@ def random_best(q: NDArray, state: int, generator: NDArray) -> int:
 
 
 @outlined
+def random_finite(values: NDArray, state: int, generator: NDArray) -> int:
+    """Any action whose value is not -∞."""
+    count = 0
+    for action in range(values.shape[1]):
+        count += values[state, action] > -np.inf
+    choice = -1
+    for _ in range(rng.below(generator, count) + 1):
+        choice += 1
+        while values[state, choice] == -np.inf:
+            choice += 1
+    return choice
+
+
+@outlined
 def softmax_action(q: NDArray, state: int, temperature: float, generator: NDArray) -> int:
     """An action drawn with probability proportional to exp(Q / temperature)."""
     best, total = best_value(q, state), 0.0

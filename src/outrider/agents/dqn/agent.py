@@ -12,6 +12,7 @@ from outrider.agents.base import Metrics, OffPolicyAgent
 from outrider.agents.dqn.settings import DQNSettings
 from outrider.agents.network import NetworkSpec, PolicyNetwork
 from outrider.core.transitions import Transitions
+from outrider.equations.distributions import ILLEGAL
 from outrider.equations.losses import double_q_loss
 from outrider.networks.encoder import ACTIVATIONS, MLP
 from outrider.networks.optimiser import Adam
@@ -26,7 +27,8 @@ class QNetwork(PolicyNetwork):
         self.head = MLP([self.encoder.width, spec.actions.n_features], last_gain=0.01)
 
     def q_values(self, obs: Tensor) -> Tensor:
-        return self.head.forward(self.activation(self.encoder.forward(self.inputs.forward(obs))))
+        hidden = self.activation(self.encoder.forward(self.inputs.forward(obs)))
+        return self.masked(self.head.forward(hidden), obs)
 
 
 class DQN(OffPolicyAgent):
@@ -54,7 +56,8 @@ class DQN(OffPolicyAgent):
     def act(self, obs: Tensor, starts: NDArray, envs: slice) -> NDArray:
         q = self._q_values(obs).cpu().numpy()
         coins, options = self.rng.random((2, len(q)))
-        at_random = (options * q.shape[1]).astype(int)
+        legal_so_far = (q > ILLEGAL).cumsum(axis=1)
+        at_random = (legal_so_far > options[:, None] * legal_so_far[:, -1:]).argmax(axis=1)
         return np.where(coins < self.epsilon, at_random, q.argmax(axis=1))[:, None]
 
     def learn(self, samples: Transitions, rewards: Tensor, discounts: Tensor) -> Metrics:
@@ -75,4 +78,4 @@ class DQN(OffPolicyAgent):
         q = self.network.q_values(obs)
         loss = double_q_loss(q, actions, targets, selector)
         self.optimiser.minimise(loss)
-        return {"loss": loss.detach(), "q_value": q.detach()}
+        return {"loss": loss.detach(), "q_value": q.detach().gather(1, actions)}

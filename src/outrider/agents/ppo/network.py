@@ -94,7 +94,11 @@ class ActorCritic(PolicyNetwork):
         if self.critic_trunk:
             hidden.append(self.critic_trunk.forward(features, memories[1], starts))
         after = join(hidden) if self.recurrent else hidden[0][:, :0]
-        return self.actor.forward(hidden[0]), self.critic.forward(hidden[-1]), after
+        return (
+            self.masked(self.actor.forward(hidden[0]), obs),
+            self.critic.forward(hidden[-1]),
+            after,
+        )
 
     def policy(self, outputs: Tensor) -> Categorical | Gaussian:
         if self.log_std is None:
@@ -112,7 +116,8 @@ class ActorCritic(PolicyNetwork):
         if self.recurrent:
             outputs, _, memory = self.forward(obs, memory, starts)
         else:
-            outputs = self.actor.forward(self.trunk.forward(self.inputs.forward(obs), None, None))
+            hidden = self.trunk.forward(self.inputs.forward(obs), None, None)
+            outputs = self.masked(self.actor.forward(hidden), obs)
         return self.policy(outputs).sample(noise), memory  # type: ignore[return-value]
 
     def greedy(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -131,6 +131,11 @@ def resolve(
         )
     settings = validated(model, values, "setting")
 
+    if settings.action_masks:
+        if not task.has_masks:
+            raise UsageError(f"{source.name} has no action masks. See docs/environments.md.")
+        task = replace(task, mdp=None) if catalogue.is_tabular(learner) else task
+
     stated = given.keys() | (from_preset.keys() & {"eval_every"})
     if getattr(settings, "warmup", 0) >= steps:
         stated -= {"warmup"}
