@@ -29,6 +29,7 @@ ABANDONED = -1
 
 class SteppedCourse(Course):
     state: int
+    action: int
 
     def __init__(self, job: Job, kernels: Kernels, signals: NDArray, cleanup: ExitStack):
         super().__init__(job)
@@ -133,4 +134,4 @@ class SteppedCourse(Course):
         self.tally.running[:], self.state = 0, self._reset(seed)
         if self.masked:
             self.kernels.restrict(self.agent, self.state, self.training.mask)
-        self.action: int = self.kernels.act(self.agent, self.state)
+        self.action = self.kernels.act(self.agent, self.state)
