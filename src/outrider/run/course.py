@@ -26,8 +26,9 @@ from outrider.run.progress import Point, Progress
 
 # Each kind of evaluation has its own random numbers, so that luck in one says nothing of another.
 SCHEDULED, FINAL, OF_THE_BEST = range(3)
-# Storing the unfinished results takes at most one part in this many of the run's time.
-STORING_PAUSE = 100
+# After storing unfinished results, a run waits this many times as long as that took, or so many
+# seconds, before it does so again.
+STORING_PAUSE, LONGEST_PAUSE = 100, 60.0
 
 
 class Course(ABC):
@@ -194,7 +195,7 @@ class Course(ABC):
         results = self._results(step, self._point(evaluation), history.best, math.nan)
         if step and all(np.isfinite(array).all() for array in results.policy.values()):
             shards.write(self.folder / LATEST, results, run=self.job.folder.name)
-        self._store_at = began + STORING_PAUSE * (time.monotonic() - began)
+        self._store_at = began + min(STORING_PAUSE * (time.monotonic() - began), LONGEST_PAUSE)
 
     def _results(self, step: int, last: Point, best: Weights, best_return: float) -> Results:
         history, schedule = self.history, plan_schedule(step, self.spacing)

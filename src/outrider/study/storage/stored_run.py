@@ -161,7 +161,10 @@ class StoredRun:
                 f"There is no seed {seed}; the seeds go from {seeds[0]} to {seeds[-1]}."
             )
         path = max((p for p in listed if seed in listed[p].seeds), key=lambda p: listed[p].steps)
-        shard = shards.read(path, self.folder.name, ["policy"])
+        try:
+            shard = shards.read(path, self.folder.name, ["policy"])
+        except FileNotFoundError:
+            return self.policy(seed)  # the seed has just finished
         row = shard.seeds.tolist().index(seed)
         return shard.steps, {name: array[row] for name, array in shard.policy.items()}
 
