@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 from helpers import stored
-from test_bonus_properties import raw
+from test_bonus_properties import raw, walk
 from torch.nn import functional
 from toy_envs import Counter, Toy
 from training import Training
@@ -57,15 +57,21 @@ def lit(*tiles):
     return screen
 
 
-def test_scout_pays_the_whole_and_the_root_of_the_tiles_and_starts_anew_at_a_reward():
-    bonus = raw("scout", SCREEN)
+@pytest.mark.parametrize("whole", [False, True])
+def test_scout_pays_the_root_of_the_tiles_and_starts_anew_at_a_reward(whole):
+    bonus = raw("scout", SCREEN, counts_whole=whole)
     path = np.array([lit(), lit(0, 1, 2, 3), lit(0), lit(), lit(), lit(), lit(0)])[:, None]
     zeros, rewards = np.zeros((6, 1), int), np.array([[0, 0, 0, 5, 0, 0]]).T
     batch, scores = add_rollout(
         bonus.new_driver(), path[:-1], zeros, path[1:], zeros, reward=rewards
     )
-    assert scores.ravel().tolist() == [1 + 4**0.5, 1, 0, 1 + 144**0.5, 0, 1 + 1]
+    assert scores.ravel().tolist() == [whole + 4**0.5, whole, 0, whole + 144**0.5, 0, whole + 1]
     assert bonus.new_driver().score(batch).tolist() == scores.ravel().tolist()
+
+
+def test_a_tiles_worth_falls_with_the_episodes_that_have_seen_it():
+    scores = walk(raw("scout", SCREEN), [lit(), lit(0, 1)] * 3, ends=[1, 3, 5])
+    assert scores == pytest.approx([(2 / episodes) ** 0.5 for episodes in (1, 2, 3)])
 
 
 def test_scout_finds_the_tile_means_of_each_frame_once(monkeypatch):

@@ -12,6 +12,7 @@ from outrider.bonuses.parts.counted import Keyed, Lifelong
 from outrider.bonuses.parts.counts import EpisodicCounts, LifelongCounts
 from outrider.bonuses.parts.hashes import GOLDEN
 from outrider.bonuses.parts.slices import slice_size
+from outrider.core.checks import Rate
 from outrider.core.jit import entry
 from outrider.core.transitions import Transitions
 
@@ -30,16 +31,21 @@ class Scout(Lifelong, Keyed):
     Moving objects about makes endless new states but few new details, while a door that has seldom
     been seen open stays rare in every layout. A second visit within an episode earns nothing.
 
-    On large images, one move changes dozens of tiles, so r = 1/√N(whole) + √(Σ 1/√N(tile)). There
-    each reward also begins a new stage, which is counted apart: an item that was picked up barely
-    shows in the picture, yet makes every place worth visiting again.
+    On large images, one move changes dozens of tiles, so r = √(Σ 1/N(tile)). The whole is left out
+    there, since moving enemies make new wholes without end. Each reward also begins a new stage,
+    which is counted apart: an item that was picked up barely shows in the picture, yet makes every
+    place worth visiting again.
     """
 
     class Options(GridOptions, TableOptions):
         tiled: bool = False
         """Whether large images count as coarse tiles, which each reward makes new again."""
+        decay: Rate = 0.5
+        """The power of 1/N that a detail earns. A higher one favours what is rarely reached."""
+        counts_whole: bool = True
+        """Whether the whole observation earns a bonus, besides its details."""
 
-    on_images = {"tiled": True, "capacity": 2**21}
+    on_images = {"tiled": True, "capacity": 2**21, "decay": 1.0, "counts_whole": False}
     saved = ("stages",)
 
     def build(self) -> None:
@@ -71,7 +77,8 @@ class Scout(Lifelong, Keyed):
     def _total(self, new: NDArray, inverse_roots: NDArray) -> NDArray:
         """r, from the 1/√N of each detail that is new."""
         terms = np.zeros(new.shape, np.float32)
-        terms[new] = inverse_roots
+        terms[new] = inverse_roots ** (2 * self.options.decay)
+        terms[:, 0] *= self.options.counts_whole
         if self.options.tiled:
             return terms[:, 0] + np.sqrt(terms[:, 1:].sum(axis=1))
         return terms.sum(axis=1)

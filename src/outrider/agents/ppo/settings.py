@@ -80,9 +80,10 @@ class PPOSettings(OnPolicySettings):
             # At this rate, a policy that does not imitate its successes can lose them.
             chosen |= {"lr": 2e-3, "sil": True, "sil_updates": 4}
         if kind == "large images":
-            chosen |= {"num_envs": 32, "rollout": 64, "epochs": 2, "lr": 5e-4, "max_grad_norm": 1.0}
+            chosen |= {"num_envs": 32, "batch_size": 256, "epochs": 2, "lr": 5e-4}
             chosen |= {"gamma": 0.997, "value_weight": 1.0, "residual_heads": True}
-            chosen |= {"beta": 0.5, "normalize": "recent", "intrinsic_gamma": 0.98}
+            chosen["max_grad_norm"] = 1.0
+            chosen |= {"beta": 0.5, "normalize": "recent"}
             # The bonus ends with the episode, so that dying costs what there was still to see.
             chosen["intrinsic_episodic"] = True
             frames = SIL_BYTES * task.frame_stack / observation_layout(task).row_bytes
