@@ -56,7 +56,7 @@ def make(case, seed):
     bonus, space = CASES[case]
     fields = bonus_class("rnd" if case == "a combination" else bonus).Options.model_fields
     options = {key: value for key, value in SMALL.items() if key in fields}
-    options |= {"capacity": 2**12} if bonus == "scout" else {}
+    options |= {"capacity": 2**12, "decay": 0.5, "counts_whole": True} if bonus == "scout" else {}
     settings = {"normalize": "returns", "horizon": 20, "precision": "float32"}
     return outrider.make_bonus(bonus, space, spaces.Discrete(4), 2, seed, **settings, **options)
 

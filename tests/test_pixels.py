@@ -70,7 +70,8 @@ def test_scout_pays_the_root_of_the_tiles_and_starts_anew_at_a_reward(whole):
 
 
 def test_a_tiles_worth_falls_with_the_episodes_that_have_seen_it():
-    scores = walk(raw("scout", SCREEN), [lit(), lit(0, 1)] * 3, ends=[1, 3, 5])
+    bonus = raw("scout", SCREEN)
+    scores = [walk(bonus, [lit(), lit(0, 1)], ends=[0])[0] for _ in range(3)]
     assert scores == pytest.approx([(2 / episodes) ** 0.5 for episodes in (1, 2, 3)])
 
 
