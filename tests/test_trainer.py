@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -267,3 +268,19 @@ def test_other_steps_are_refused(train, given):
 def test_networks_that_cannot_fit_in_memory_are_refused_at_once(train):
     with pytest.raises(outrider.UsageError, match="over all memory"):
         train("CartPole-v1", hidden=[16384] * 16)
+
+
+def test_a_policy_that_never_ends_its_episode_does_not_use_up_the_curve(train):
+    class Trap(Lever):
+        """Action 0 does nothing, and is the best one."""
+
+        def step(self, action):
+            return 0, -float(action), bool(action), False, {}
+
+    def make():
+        return gymnasium.wrappers.TimeLimit(Trap(), 5000)
+
+    seen = []
+    given = {"eval_share": 0.1, "epsilon_final": 0.5, "final_episodes": 1}
+    train(make, "dyna", "none", steps=40_000, callback=seen.append, **given)
+    assert len(seen) > 30

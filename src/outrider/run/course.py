@@ -132,20 +132,34 @@ class Course(ABC):
         count, history = self.settings.eval_episodes, self.history
         if not self.settings.eval_share:
             return count
-        allowance = self.settings.eval_share * step - history.evaluation_steps
+        allowance = self._allowance(step)
         length = history.longest_evaluated or self._longest_in_training() or self.settings.horizon
         while count > 1 and _cost(count, length) > allowance:
             count //= 2
         return count if allowance > 0 else 0
 
+    def _affordable_length(self, step: int, count: int) -> int | None:
+        """Where the time limit is far off, one policy that stands still could use up the steps of
+        many evaluations. So its episode is given up, though only after twice training's longest.
+        """
+        longest = self._longest_in_training()
+        limit = max(2 * longest, int(self._allowance(step)) // _cost(count, 1))
+        is_needed = self.settings.eval_share and longest and limit < self.settings.horizon
+        return limit if is_needed else None
+
+    def _allowance(self, step: int) -> float:
+        return self.settings.eval_share * step - self.history.evaluation_steps
+
     def _evaluate(self, policy: Weights, step: int, count: int, kind: int) -> Evaluation:
         rng = np.random.default_rng([stream_seed(self.seed, Stream.EVALUATION), step, kind])
         play = functools.partial(self.play, policy, step, rng, count)
+        longest, is_final = self._longest_in_training(), kind != SCHEDULED
         with self.stopwatch.timing("evaluate"), global_generators(int(rng.integers(2**30))):
-            played = self.evaluator.evaluate(
-                play, count, self._longest_in_training(), kind != SCHEDULED
-            )
-        if kind == SCHEDULED:
+            if not is_final and (limit := self._affordable_length(step, count)):
+                played = play(limit)
+            else:
+                played = self.evaluator.evaluate(play, count, longest, is_final)
+        if not is_final:
             self.history.longest_evaluated = max(len(episode.rewards) for episode in played)
             self.history.evaluation_steps += _cost(count, self.history.longest_evaluated)
         return Evaluation.of(played, self.settings.gamma)
