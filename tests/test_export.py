@@ -102,6 +102,9 @@ def random_weights(monkeypatch):
         for weight in policy.network.parameters():
             deviation = weight[0].numel() ** -0.5 if weight.ndim > 1 else 0
             weight.normal_(0, deviation, generator=generator)
+            if weight.shape[0] == 4 + 49 * 21:
+                # MiniGrid's commonest codes would otherwise decide every action.
+                weight[4:].view(49, 21, -1)[:, [0, 1, 2, 11, 16, 17]] = 0
 
     monkeypatch.setattr(DeepPolicy, "build", build_at_random)
 
@@ -116,7 +119,7 @@ def test_an_exported_policy_acts_as_it_does_in_python(train, random_weights, see
     assert str(Path(outrider.__file__).parent).encode() not in Path("policy.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("env", ["MiniGrid-DoorKey-5x5-v0", "ALE/Enduro-v5"])
+@pytest.mark.parametrize("env", ["MiniGrid-LavaCrossingS9N3-v0", "ALE/Enduro-v5"])
 def test_symbols_and_stacked_frames_export(train, random_weights, env):
     pytest.importorskip("minigrid")
     folder = train(env, num_envs=2, **BRIEF).out

@@ -1,7 +1,7 @@
 """A unit of work for an engine, and how it is watched and stopped."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ class Start(NamedTuple):
     """The values of the settings `init` and `demos`."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     """Some seeds of one configuration."""
 
@@ -70,6 +70,9 @@ class Job:
     """Whether each evaluation is to be reported, and the answer waited for."""
     report: Callable[[Progress], bool] = lambda progress: True
     """Tells the user, and returns whether the run should go on."""
+
+    def __post_init__(self) -> None:
+        self.source = replace(self.source, masked=self.settings.action_masks)
 
     @property
     def may_end_early(self) -> bool:

@@ -43,7 +43,7 @@ def make_jobs(
             threads, device = pool.allocate(config)
             shared = Job(
                 run.settings,
-                replace(config.source, masked=run.settings.action_masks),
+                config.source,
                 _as_trained(config.task, run),
                 seeds,
                 config.steps,
