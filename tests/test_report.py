@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,6 +11,8 @@ import pytest
 import outrider
 from outrider.envs.finite.mdp import Picture
 from outrider.report.content import gather
+from outrider.report.latex import tabular
+from outrider.report.tables import Table
 from outrider.report.verdicts import verdict
 from outrider.study.storage.store import Store
 
@@ -147,6 +150,7 @@ def test_folders_are_compared_and_unlike_runs_are_not_ranked(train):
     def page(*folders):
         return outrider.make_report(*folders).read_text(encoding="utf-8")
 
+    assert re.search(r"No clear winner\. .* ties with .*, at final return of 1 ± 0", page("a", "b"))
     assert "sweep + recency, decoupled" in page("a", "b") and "AULC" in page("a", "b")
     assert "No ranking: these runs differ in steps" in page("a", "short")
     assert "at final return of" in page("a", "patient")  # AULC would depend on γ
@@ -213,3 +217,8 @@ def test_a_huge_mazes_heatmaps_are_stored_as_they_are_shown(train):
     picture = Picture((256, 256), cells, *[None] * 3)
     blocks = picture.in_blocks(np.arange(256.0**2)[None]).reshape(256, 256)
     assert blocks[:3, :3].tolist() == [[257, 257, 259], [257, 257, 259], [769, 769, 771]]
+
+
+def test_latex_gets_commands_for_greek_letters_and_guards_other_scripts():
+    latex = tabular(Table("results", ["Δ → λ é 中"], []))
+    assert r"$\Delta$ $\rightarrow$ $\lambda$ \'{e} \ifdefined\Umathchar 中\else[U+4E2D]" in latex

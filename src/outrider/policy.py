@@ -12,7 +12,6 @@ from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
 from outrider.core.errors import UsageError, import_object
-from outrider.core.results import BEST
 from outrider.envs.finite.discrete import state_index
 from outrider.envs.masks import as_mask, choices_of, legal_action
 from outrider.envs.normalisers import PREFIX, wrapper_names, write_statistics
@@ -166,12 +165,7 @@ def load(
     """
     run = Store(Path(folder)).pick(which or {})
     settings: Any = run.settings
-    steps, stored = run.policy(seed)
-    weights = {name: array for name, array in stored.items() if not name.startswith(BEST)}
-    if best and len(weights) == len(stored):
-        raise UsageError(f"{folder} was stored by a release that kept only the last policy.")
-    if best:
-        weights = {name: stored[BEST + name] for name in weights}
+    steps, weights = run.policy(seed, best)
     if is_tabular(settings.learner):
         return TabularPolicy(run, steps, weights)
     if ":" not in settings.learner:

@@ -19,7 +19,7 @@ DESCRIBED = 5
 
 def ending(rows: pd.DataFrame, config: Config, goal: Goal | None) -> Iterator[str]:
     """`rows` are those of summary.csv."""
-    seeds = [{name: row.get(name, math.nan) for name in rows} for row in rows.to_dict("records")]
+    seeds = rows.to_dict("records")
     goals = [goal] if goal else [SOLVED] * bool(rows.success_rate.notna().all())
     if not goal and config.task.pass_mark is not None:
         goals.append(Goal("return", config.task.pass_mark))

@@ -1,6 +1,5 @@
 """A table as LaTeX, for the package booktabs."""
 
-import re
 import textwrap
 import unicodedata
 
@@ -80,10 +79,9 @@ def _escaped(text: str) -> str:
 def _in_latex(character: str) -> str:
     if character in SYMBOLS or character.isascii():
         return SYMBOLS.get(character, character if character.isprintable() else "")
-    if greek := re.fullmatch(r"GREEK (\w+) LETTER (\w+)", unicodedata.name(character, "")):
-        letter = greek[2].lower().replace("lamda", "lambda")
-        if character in GREEK:
-            return f"$\\{letter if greek[1] == 'SMALL' else letter.title()}$"
+    if character in GREEK:
+        name = unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda")
+        return f"$\\{name if character.islower() else name.title()}$"
     letter, *accents = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and len(accents) == 1 and accents[0] in ACCENTS:
         return f"\\{ACCENTS[accents[0]]}{{{letter}}}"

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from outrider.agents.settings import observation_layout
 from outrider.core.errors import UsageError, import_extra
-from outrider.core.results import BEST
 from outrider.envs.masks import KEY
 from outrider.envs.task import Task
 from outrider.run.job import Demonstration, Start
@@ -35,7 +34,7 @@ def read_start(init: Any, demos: Any, task: Task) -> Start:
                 f"{init} holds a table of actions, and init needs a network. "
                 "Train it with the learner 'ppo' or 'dqn'."
             )
-        weights = {k: array for k, array in run.policy(None)[1].items() if not k.startswith(BEST)}
+        weights = run.policy(None)[1]
         start = start._replace(weights=weights, trained_with=run.settings)
         start.digests["init"] = _digest(weights.values())
     if demos is not None:

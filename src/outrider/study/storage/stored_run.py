@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from outrider.agents.settings import DeepSettings
 from outrider.core.errors import UsageError
 from outrider.core.files import atomic, write_text
-from outrider.core.results import Results
+from outrider.core.results import BEST, Results
 from outrider.envs.finite.mdp import MAX_ARROW_SIDE, Picture
 from outrider.run import shards
 from outrider.run.job import CHECKPOINT, LATEST
@@ -149,8 +149,8 @@ class StoredRun:
         names = (path.parent.name for path in self.folder.glob(f"seed-*/{CHECKPOINT}"))
         return [int(name[5:]) for name in names if name[5:].isdecimal()]
 
-    def policy(self, seed: int | None) -> tuple[int, dict[str, NDArray]]:
-        """One seed's longest budget and its exploiter there; by default the first seed's."""
+    def policy(self, seed: int | None, best: bool = False) -> tuple[int, dict[str, NDArray]]:
+        """One seed's longest budget and its last or best policy; by default the first seed's."""
         listed = self._shards(()) | self.unfinished()
         seeds = np.unique(np.concatenate([np.zeros(0, int), *(s.seeds for s in listed.values())]))
         if not len(seeds):
@@ -164,9 +164,15 @@ class StoredRun:
         try:
             shard = shards.read(path, self.folder.name, ["policy"])
         except FileNotFoundError:
-            return self.policy(seed)  # the seed has just finished
+            return self.policy(seed, best)  # the seed has just finished
         row = shard.seeds.tolist().index(seed)
-        return shard.steps, {name: array[row] for name, array in shard.policy.items()}
+        names = [name for name in shard.policy if not name.startswith(BEST)]
+        if best and len(names) == len(shard.policy):
+            raise UsageError(
+                f"{self.folder} was stored by a release that kept only the last policy."
+            )
+        prefix = BEST if best else ""
+        return shard.steps, {name: shard.policy[prefix + name][row] for name in names}
 
     def add(self, results: Results) -> Path:
         digest = hashlib.sha256(results.seeds.tobytes()).hexdigest()[:8]
