@@ -134,3 +134,11 @@ def test_the_other_routes_equal_pytorchs(monkeypatch, lead):
     torch.testing.assert_close(ours, theirs)
     gradients = (torch.autograd.grad(out.square().mean(), given) for out in (ours, theirs))
     torch.testing.assert_close(*gradients, atol=1e-8, rtol=1e-4)
+
+
+def test_the_fast_tanh_is_right_to_float32s_last_bits():
+    magnitudes = torch.cat([torch.logspace(-30, 30, 10_000), torch.linspace(0, 10, 100_000)])
+    values = torch.cat([magnitudes, -magnitudes, torch.tensor([torch.inf])])
+    found = kernels.tanh_(values.clone())
+    torch.testing.assert_close(found.double(), values.double().tanh(), rtol=6e-7, atol=0)
+    assert found.abs().max() == 1

@@ -82,18 +82,18 @@ class Graphed:
             self._recordings[key] = self._capture(_copies(arguments))
         return self(*arguments)
 
-    def on_arrays(self, device: torch.device, *arrays: NDArray) -> Sequence[NDArray]:
-        """The same call from NumPy and back, for a function that returns a tuple. A replay on a CPU
-        then makes no tensors, which would take as long as a small network does.
+    def on_arrays(self, device: torch.device, *arrays: NDArray | Tensor) -> Sequence[NDArray]:
+        """The same call with NumPy's arrays as its results, for a function that returns a tuple. A
+        replay on a CPU then makes no tensors, which would take as long as a small network does.
         """
         shapes = tuple([array.shape for array in arrays])
         if views := self._in_numpy.get(shapes):
             for kept, array in zip(views.inputs, arrays, strict=True):
-                kept[...] = array
+                kept[...] = array.numpy() if isinstance(array, Tensor) else array
             views.replay()
             return views.outputs
         with torch.no_grad():
-            arguments = tuple(torch.from_numpy(array).to(device) for array in arrays)
+            arguments = tuple(torch.as_tensor(array, device=device) for array in arrays)
             outputs = [output.cpu().numpy() for output in self(*arguments)]
             recording = self._recordings.get(_key(arguments))
         if recording and device.type == "cpu":

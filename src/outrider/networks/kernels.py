@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from outrider.accel.tape import outside_pytorch
+from outrider.core.jit import entry
 
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Smaller products do not repay oneDNN's setting up, and PyTorch sends it no fewer images.
@@ -36,12 +38,26 @@ def linear_for(weight: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     return wide_linear if weight.numel() >= WIDE_WEIGHTS else functional.linear
 
 
-class _NumpyTanh(torch.autograd.Function):
-    """NumPy's tanh, in place, which can take a tenth of the time of PyTorch's."""
+@entry
+def _lambert_tanh(values: NDArray) -> None:
+    """Lambert's continued fraction x / (1 + x² / (3 + x² / (5 + …))), in place. It is right to a
+    few of float32's last bits, and needs only arithmetic that runs as vectors.
+    """
+    one, saturated = np.float32(1), np.float32(9)
+    for index in range(len(values)):
+        x = min(max(values[index], -saturated), saturated)
+        above, below = np.float32(25), one
+        for odd in range(23, 0, -2):
+            above, below = np.float32(odd) * above + x * x * below, above
+        values[index] = min(max(x * below / above, -one), one)
+
+
+class _Tanh(torch.autograd.Function):
+    """In place, in a fraction of the time of PyTorch's or NumPy's."""
 
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
-        outside_pytorch(np.tanh, values, values)
+        outside_pytorch(_lambert_tanh, values.view(-1))
         context.mark_dirty(values)
         context.save_for_backward(values)
         return values
@@ -52,6 +68,6 @@ class _NumpyTanh(torch.autograd.Function):
 
 
 def tanh_(values: Tensor) -> Tensor:
-    if values.is_cpu and values.dtype == torch.float32 and not torch.compiler.is_exporting():
-        return _NumpyTanh.apply(values)
-    return values.tanh_()
+    if torch.compiler.is_exporting() or not (values.is_cpu and values.is_contiguous()):
+        return values.tanh_()
+    return _Tanh.apply(values) if values.dtype == torch.float32 else values.tanh_()

@@ -42,7 +42,7 @@ class DQN(OffPolicyAgent):
         self.optimiser = Adam(
             self.network.parameters(), spec.settings.lr, spec.settings.max_grad_norm
         )
-        self._q_values = Graphed(self.network.q_values, spec.encoder is None)
+        self._act = Graphed(self._q_values, spec.encoder is None)
         self._update = Graphed(self._gradient_step, spec.encoder is None)
 
     @property
@@ -54,11 +54,14 @@ class DQN(OffPolicyAgent):
         return settings.epsilon + progress * (settings.epsilon_final - settings.epsilon)
 
     def act(self, obs: Tensor, starts: NDArray, envs: slice) -> NDArray:
-        q = self._q_values(obs).cpu().numpy()
+        (q,) = self._act.on_arrays(self.device, obs)
         coins, options = self.rng.random((2, len(q)))
         legal_so_far = (q > ILLEGAL).cumsum(axis=1)
         at_random = (legal_so_far > options[:, None] * legal_so_far[:, -1:]).argmax(axis=1)
         return np.where(coins < self.epsilon, at_random, q.argmax(axis=1))[:, None]
+
+    def _q_values(self, obs: Tensor) -> tuple[Tensor]:
+        return (self.network.q_values(obs),)
 
     def learn(self, samples: Transitions, rewards: Tensor, discounts: Tensor) -> Metrics:
         if self.steps - self.last_copy >= self.settings.target_every:

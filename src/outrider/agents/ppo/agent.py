@@ -48,11 +48,12 @@ class PPO(OnPolicyAgent):
         self._imitate = Graphed(self._imitation_step, spec.encoder is None)
 
     def act(self, obs: Tensor, starts: NDArray, envs: slice) -> NDArray:
-        noise = torch.from_numpy(self.network.noise(len(obs), self.rng)).to(self.device)
+        noise = self.network.noise(len(starts), self.rng)
         if not self.settings.recurrent:
-            return self._sample(obs, noise)[0].cpu().numpy()
-        memory, first = self.acting_memory[envs], torch.from_numpy(starts[None]).to(self.device)
-        actions, memory[:] = self._sample(obs, noise, memory, first)
+            return self._sample.on_arrays(self.device, obs, noise)[0].copy()
+        memory = self.acting_memory[envs]
+        drawn, first = (torch.from_numpy(array).to(self.device) for array in (noise, starts[None]))
+        actions, memory[:] = self._sample(obs, drawn, memory, first)
         return actions.cpu().numpy()
 
     @torch.no_grad()

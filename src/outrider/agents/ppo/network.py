@@ -118,7 +118,8 @@ class ActorCritic(PolicyNetwork):
         else:
             hidden = self.trunk.forward(self.inputs.forward(obs), None, None)
             outputs = self.masked(self.actor.forward(hidden), obs)
-        return self.policy(outputs).sample(noise), memory  # type: ignore[return-value]
+            memory = hidden[:, :0] if memory is None else memory
+        return self.policy(outputs).sample(noise), memory
 
     def greedy(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.sample(obs, obs.new_zeros((), dtype=torch.float32), memory)
