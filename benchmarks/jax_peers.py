@@ -17,12 +17,14 @@ import time
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
 import jax
+import jax.numpy as jnp
 import navix
 import sbx
 from navix import agents
 from stable_baselines3.common.env_util import make_vec_env
 
 import outrider
+from outrider.envs.minigrid import CELL_CODES
 
 TURNS = 3
 PPO = {"learner": "ppo", "num_envs": 16, "rollout": 128, "epochs": 4, "batch_size": 256}
@@ -73,14 +75,18 @@ def sac(env="Pendulum-v1", steps=600):
     return steps, ours(env, steps, warmup=0, **settings), in_sbx(peer, steps)
 
 
-def minigrid(steps=16 * 128 * 50):
-    """NAVIX's first layer reads the view as 147 numbers, where Outrider's reads it as one-hot."""
+def minigrid(one_hot=True, steps=16 * 128 * 50):
+    """Outrider reads the view's symbols as one-hot. As plain numbers, they need a smaller layer."""
 
     def flat_view(state):
-        return navix.observations.symbolic_first_person(state).ravel().astype(float)
+        view = navix.observations.symbolic_first_person(state).reshape(49, 3)
+        if not one_hot:
+            return view.ravel().astype(float)
+        return jnp.hstack([*map(jax.nn.one_hot, view.T, CELL_CODES, strict=True)]).ravel()
 
-    env = navix.make("Navix-DoorKey-8x8-v0", observation_fn=flat_view)
-    env = env.replace(observation_space=env.observation_space.replace(shape=(147,), dtype=float))
+    width = 49 * (sum(CELL_CODES) if one_hot else 3)
+    space = navix.spaces.Continuous.create((width,), jnp.array(0.0), jnp.array(10.0))
+    env = navix.make("Navix-DoorKey-8x8-v0", observation_fn=flat_view, observation_space=space)
     given = agents.PPOHparams(budget=steps, num_envs=16, num_steps=128, num_epochs=4)
     agent = agents.PPO(hparams=given, network=agents.ActorCritic(len(env.action_set)), env=env)
     key = jax.random.PRNGKey(0)
@@ -95,6 +101,7 @@ def minigrid(steps=16 * 128 * 50):
 
 
 ROWS = {"dqn": dqn, "ppo": ppo, "sac": sac, "minigrid": minigrid}
+ROWS["minigrid-numbers"] = lambda: minigrid(one_hot=False)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ROWS:
