@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 
+# ruff: noqa: E402
 # JAX sizes its pool of threads by the cores that it finds when it is imported.
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 

@@ -191,3 +191,19 @@ def test_an_environment_named_another_way_gets_the_stored_arguments(train):
     train(Counter, "ppo", env_args={"rewards": (0, 0, 5)}, steps=64, out="run")
     played = outrider.evaluate("run", 1, env=lambda **arguments: Counter(**arguments))
     assert played["return"][0] == 5
+
+
+@pytest.mark.filterwarnings("error:This policy has a memory")
+def test_a_recurrent_policy_must_be_told_where_episodes_begin(train):
+    given = {"recurrent": True, "steps": 64, "env_args": {"max_episode_steps": 3}}
+    folder, seen = train("CartPole-v1", "ppo", "none", **given).out, np.zeros(4, np.float32)
+    untold, reset, flagged = (outrider.load(folder) for _ in range(3))
+    with pytest.warns(UserWarning, match="has a memory"):
+        for _ in range(3):
+            untold(seen)
+    with pytest.raises(outrider.UsageError, match=r"policy\.reset\(\)"):
+        untold(seen)
+
+    reset.reset()
+    for step in range(5):
+        assert [reset(seen)] == flagged.batch(seen[None], starts=[step == 0]).tolist()

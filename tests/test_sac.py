@@ -200,6 +200,11 @@ class OneAtATime(Reach):
         return -float(np.linalg.norm(achieved - desired) > 0.125)
 
 
+class IgnoresSeeds(Reach):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
 def in_other_units():
     def scale(seen):
         return {key: value / 10 for key, value in seen.items()}
@@ -229,6 +234,7 @@ def test_goals_are_not_relabelled_where_the_method_would_mislead(make):
     [
         lambda: gymnasium.wrappers.RecordEpisodeStatistics(Reach()),
         lambda: gymnasium.vector.SyncVectorEnv([Reach] * 2),
+        lambda: gymnasium.wrappers.RecordEpisodeStatistics(IgnoresSeeds()),
     ],
 )
 def test_a_harmless_wrapper_keeps_hindsight(make):

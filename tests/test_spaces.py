@@ -287,14 +287,15 @@ def test_keys_keep_their_type_and_order_in_storage():
     keys = [2, "2", (1, "a"), None, b"x", 0.5, np.int64(9), False]
     space = spaces.Dict([(key, spaces.Box(0, 1, (n + 1,), bool)) for n, key in enumerate(keys)])
     assert list(stored(space).items()) == list(space.items())
-    assert stored_spaces.fits(stored(space), space)
+    assert stored_spaces._outline(stored(space)) == stored_spaces._outline(space)
 
 
 def test_a_record_without_a_reading_is_read_as_it_was_then():
     def first(space):
         record = stored_spaces.describe(space)
         del record["reading"]
-        assert stored_spaces.fits(stored_spaces.rebuild(record), space)
+        rebuilt = stored_spaces.rebuild(record)
+        assert stored_spaces._outline(rebuilt) == stored_spaces._outline(space)
         return stored_spaces.rebuild(record)
 
     tokens = spaces.Dict(image=spaces.Box(0, 255, (5, 5, 3), np.uint8), mission=spaces.Discrete(3))

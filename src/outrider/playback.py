@@ -31,7 +31,7 @@ from outrider.envs.player import Player
 from outrider.policy import Policy, load
 from outrider.run.evaluation import Episode, Evaluator, discounted_return, outcomes, play_episode
 from outrider.study.config.fingerprint import OBJECT
-from outrider.study.storage.stored_spaces import fits
+from outrider.study.storage.stored_spaces import check_spaces
 
 VIDEO_SUFFIXES = (".mp4", ".gif")
 
@@ -63,7 +63,7 @@ def evaluate(
         with closing(source.make()) as plain:
             normalisers = find_normalisers(plain)
         played = cleanup.enter_context(source.make_renderable() if video else source.make())
-        _check_spaces(policy, played)
+        check_spaces("The policy", (policy.observation_space, policy.action_space), played)
         player = Player(policy.prepare(played), normalisers, policy.settings.action_masks)
         if core := finite_core(played):
             core.clock, core.clock_rate = policy.steps - 1, 0  # the world as training left it
@@ -123,13 +123,6 @@ def _source(policy: Policy, env: EnvLike | None, env_args: Mapping[str, Any]) ->
             "code, so name it again with --env (env= in Python)."
         )
     return stored
-
-
-def _check_spaces(policy: Policy, env: gymnasium.Env) -> None:
-    for name in ("observation_space", "action_space"):
-        trained, given = getattr(policy, name), getattr(env, name)
-        if not fits(trained, given):
-            raise UsageError(f"The policy's {name} is {trained}, but the environment's is {given}.")
 
 
 def _film(policy: Policy, player: Player, seed: int, limit: int, path: Path) -> Episode:

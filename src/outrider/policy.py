@@ -76,6 +76,8 @@ class DeepPolicy(Policy):
         self.greedy, self._observations, self._actions = greedy, spec.observations, spec.actions
         self._make_network(learner.Network, spec)
         self.reset(seed=0)
+        self._untold_steps: int | None = 0
+        """The steps taken without being told where any episode begins, or None once told."""
 
     def _make_network(self, kind: Any, spec: Any) -> None:
         import torch
@@ -102,6 +104,7 @@ class DeepPolicy(Policy):
 
     def reset(self, seed: int | None = None) -> None:
         self._memory = np.zeros((0, self.network.memory_width), np.float32)
+        self._untold_steps = None
         if seed is not None:
             self._rng = None if self.greedy else np.random.default_rng(seed)
 
@@ -113,11 +116,25 @@ class DeepPolicy(Policy):
         first = observations
         for key in self._observations.parts[0].path:
             first = first[key]
-        if starts is not None and len(starts) == len(self._memory):
-            self._memory[np.asarray(starts, bool)] = 0
+        if starts is not None:
+            self._untold_steps = None
+            if len(starts) == len(self._memory):
+                self._memory[np.asarray(starts, bool)] = 0
         return self._act(observations, (len(first),), masks)
 
+    def _check_episode(self) -> None:
+        """Outrider may have chosen a recurrent policy without the user's knowing."""
+        if self._untold_steps is None or not self.network.memory_width:
+            return
+        advice = "Call policy.reset() before each episode, or give starts= to policy.batch."
+        if self._untold_steps == 0:
+            warnings.warn(f"This policy has a memory. {advice}", stacklevel=4)
+        if self._untold_steps >= self.settings.horizon:
+            raise UsageError(f"This policy's memory has outlasted an episode. {advice}")
+        self._untold_steps += 1
+
     def _act(self, observations: Any, lead: tuple[int, ...], masks: Any) -> NDArray:
+        self._check_episode()
         if masks is None and self.settings.action_masks:
             warnings.warn("This policy was trained with action masks. Give it one.", stacklevel=3)
         if masks is None:

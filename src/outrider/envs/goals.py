@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from outrider.core.errors import RunError
 from outrider.core.failures import describe_error
-from outrider.envs.layers import STOCK_WRAPPERS, layers
+from outrider.envs.layers import layers
 from outrider.envs.members import sample_of
 
 ACHIEVED, DESIRED, METHOD = "achieved_goal", "desired_goal", "compute_reward"
@@ -51,11 +52,8 @@ def _why_unusable(env: gymnasium.Env, owner: gymnasium.Env) -> str | None:
     """The method knows nothing of the wrappers outside its `owner`."""
     sample = sample_of(env)
     outside = layers(sample)[: layers(sample).index(owner)] + layers(env) * (env is not sample)
-    seen = _trial(sample)
-    is_wrapped = any(type(layer) not in STOCK_WRAPPERS for layer in outside)
-    if any(isinstance(layer, ALTERING) for layer in outside) or (
-        is_wrapped and not data_equivalence(seen, _trial(owner))
-    ):
+    seen, known = _trial(sample, owner)
+    if any(isinstance(layer, ALTERING) for layer in outside) or not data_equivalence(seen, known):
         return f"a wrapper changes the goals or rewards that {METHOD} knows"
     try:
         goal_reward(env)(*seen[:2])
@@ -64,18 +62,27 @@ def _why_unusable(env: gymnasium.Env, owner: gymnasium.Env) -> str | None:
     return None
 
 
-def _trial(env: gymnasium.Env) -> tuple[NDArray, ...]:
-    """The achieved goals, desired goals and rewards of a few steps."""
-    actions, steps, ended = copy.deepcopy(env.action_space), [], True
-    actions.seed(0)
-    for step in range(TRIAL_STEPS):
-        if ended:
-            env.reset(seed=step)
-        obs, reward, terminated, truncated, _ = env.step(actions.sample())
+def _trial(env: gymnasium.Env, owner: gymnasium.Env) -> list[list[NDArray]]:
+    """The achieved goals, desired goals and rewards of a few steps, as `env` gave them and as the
+    `owner` inside it did. Both come from one play, since a task may ignore its seed.
+    """
+    actions, ended, own_step = copy.deepcopy(env.action_space), True, owner.step
+    seen: list[tuple] = []
+    known: list[tuple] = []
+
+    def noted(result: tuple, steps: list[tuple]) -> tuple:
+        obs, reward, *_ = result
         steps.append((np.array(obs[ACHIEVED]), np.array(obs[DESIRED]), reward))
-        ended = terminated or truncated
+        return result
+
+    actions.seed(0)
+    with mock.patch.object(owner, "step", lambda action: noted(own_step(action), known)):
+        for step in range(TRIAL_STEPS):
+            if ended:
+                env.reset(seed=step)
+            ended = any(noted(env.step(actions.sample()), seen)[2:4])
     # As float32, since a wrapper may only have changed the type.
-    return tuple(np.array(column, np.float32) for column in zip(*steps, strict=True))
+    return [[np.array(c, np.float32) for c in zip(*steps, strict=True)] for steps in (seen, known)]
 
 
 def goal_reward(env: gymnasium.Env) -> GoalReward:

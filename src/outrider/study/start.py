@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import psutil
-from gymnasium import Space
 from numpy.typing import NDArray
 
 from outrider.agents.settings import observation_layout
@@ -18,7 +17,7 @@ from outrider.envs.task import Task
 from outrider.run.job import Demonstration, Start
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.storage.store import Store
-from outrider.study.storage.stored_spaces import fits
+from outrider.study.storage.stored_spaces import check_spaces
 
 
 def read_start(init: Any, demos: Any, task: Task) -> Start:
@@ -28,7 +27,7 @@ def read_start(init: Any, demos: Any, task: Task) -> Start:
             raise UsageError(f"{name} must be a folder or a name, not {given!r}.")
     if init is not None:
         run = Store(Path(init)).pick({})
-        _check_spaces(f"The policy in {init}", run.spaces, task)
+        check_spaces(f"The policy in {init}", run.spaces, task)
         if is_tabular(run.settings.learner):
             raise UsageError(
                 f"{init} holds a table of actions, and init needs a network. "
@@ -43,17 +42,11 @@ def read_start(init: Any, demos: Any, task: Task) -> Start:
     return start
 
 
-def _check_spaces(owner: str, its: Iterable[Space], task: Task) -> None:
-    for name, space in zip(("observation_space", "action_space"), its, strict=True):
-        if not fits(space, needed := getattr(task, name)):
-            raise UsageError(f"{owner} has the {name} {space}, but the environment's is {needed}.")
-
-
 def _read_demonstrations(name: str, task: Task) -> tuple[Demonstration, ...]:
     from outrider.networks.actions import ActionLayout
 
     dataset = _open_dataset(name)
-    _check_spaces(f"The dataset {name}", (dataset.observation_space, dataset.action_space), task)
+    check_spaces(f"The dataset {name}", (dataset.observation_space, dataset.action_space), task)
     observations, actions = observation_layout(task), ActionLayout(task.action_space)
     if not dataset.total_steps:
         raise UsageError(f"The dataset {name} has no steps.")

@@ -1,6 +1,7 @@
 """Gymnasium spaces as JSON, so that a policy loads without making its environment."""
 
 import ast
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
+from outrider.core.errors import UsageError
 from outrider.core.spaces import IgnoredText, ReadText, leaves
 from outrider.envs import minigrid
 from outrider.envs.texts import with_text_unread
@@ -36,9 +38,11 @@ def as_trained(record: dict[str, Any], space: Space) -> Space:
     return with_legacy_reading(space, minigrid.as_first_read(space, is_lone_grid))
 
 
-def fits(trained: Space, given: Space) -> bool:
-    """Whether a policy that was trained on one space can act in the other."""
-    return _outline(trained) == _outline(given)
+def check_spaces(owner: str, its: Iterable[Space], env: Any) -> None:
+    """Refuse a policy or dataset whose observation and action spaces do not fit `env`'s."""
+    for name, space in zip(("observation_space", "action_space"), its, strict=True):
+        if _outline(space) != _outline(needed := getattr(env, name)):
+            raise UsageError(f"{owner} has the {name} {space}, but the environment's is {needed}.")
 
 
 def _outline(space: Space) -> Any:
