@@ -1,12 +1,11 @@
 """Each bonus beside RLeXplore's: seconds to watch, score and learn from one rollout.
 
-Networks, batch sizes and update counts are equal. Then every bonus at its own defaults.
+Networks, batch sizes and update counts are equal, and then Outrider has its own defaults.
 Needs rllte-core. Install it from its repository to time NGU, which crashes in release 1.0.1.
 Run it on an idle machine: python benchmarks/bonuses.py
 """
 
-import statistics
-import time
+import timeit
 
 import gymnasium
 import numpy as np
@@ -73,19 +72,10 @@ def equal_options(name, images):
     return options
 
 
-def seconds(step, repeats):
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
-
-
-def convolution_seconds(step):
-    with torch.profiler.profile() as profile:
-        step()
-    return sum(e.self_cpu_time_total for e in profile.key_averages() if "conv" in e.key) / 1e6
+def seconds(steps, repeats):
+    """Each step's median. They take turns, so that a drift in the machine's speed hits all alike."""
+    times = [[timeit.timeit(step, number=1) for step in steps] for _ in range(repeats + 1)]
+    return np.median(times[1:], axis=0)
 
 
 def rollout(space, num_envs):
@@ -103,17 +93,15 @@ def rollout(space, num_envs):
 
 def default_seconds(name, space, num_envs):
     bonus, data = outrider.make_bonus(name, space, ACTIONS, num_envs), rollout(space, num_envs)
-    return seconds(lambda: bonus.process(*data), 5)
+    return seconds([lambda: bonus.process(*data)], 5)[0]
 
 
 def compare(name, space, num_envs):
     obs, action, next_obs, done = rollout(space, num_envs)
     images = space.dtype == np.uint8
-    repeats = 5 if images else 25
 
-    def ours(precision):
-        options = equal_options(name, images) | {"image_encoder": "convolutions"}
-        bonus = outrider.make_bonus(name, space, ACTIONS, num_envs, precision=precision, **options)
+    def ours(**options):
+        bonus = outrider.make_bonus(name, space, ACTIONS, num_envs, **options)
         return lambda: bonus.process(obs, action, next_obs, done)
 
     # Its rollout storage holds floats, so that is what its bonuses are given.
@@ -130,20 +118,17 @@ def compare(name, space, num_envs):
             peer.watch(**{key: values[t] for key, values in samples.items()})
         peer.compute(samples, sync=True)
 
-    own, own_float32 = (seconds(ours(precision), repeats) for precision in ("auto", "float32"))
     try:
         peer = PEERS[name](
             AsTensors(gymnasium.vector.SyncVectorEnv([lambda: Noise(space)] * num_envs))
         )
-        other = seconds(theirs, repeats)
+        theirs()
     except Exception as error:  # the peer's own fault is a result too
-        return f"{own:.4f} s; RLeXplore fails: {type(error).__name__}: {error}"
-    line = f"{own:.4f} s against {other:.4f} s, {other / own:.1f}x "
-    line += f"({other / own_float32:.1f}x in float32)"
-    if images:
-        line += f"; convolutions {convolution_seconds(ours('auto')):.3f} s "
-        line += f"against {convolution_seconds(theirs):.3f} s"
-    return line
+        return f"RLeXplore fails: {type(error).__name__}: {error}"
+    equal = equal_options(name, images) | {"image_encoder": "convolutions", "precision": "float32"}
+    own, usual, other = seconds([ours(**equal), ours(), theirs], 3 if images else 15)
+    line = f"{1000 * own:.0f} ms against {1000 * other:.0f}, {other / own:.1f}x"
+    return f"{line}; at our defaults {1000 * usual:.0f} ms, {other / usual:.1f}x"
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ import navix
 import sbx
 from navix import agents
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 
 import outrider
 from outrider.envs.minigrid import CELL_CODES
@@ -101,12 +102,30 @@ def minigrid(one_hot=True, steps=16 * 128 * 50):
     return steps, ours("MiniGrid-DoorKey-8x8-v0", steps, **PPO), train
 
 
+def sac_to_a_return(seed, env="Pendulum-v1", goal=-200, every=1000):
+    """Seconds for each side's own defaults. SBX has RL Baselines3 Zoo's rate for this task, and
+    only Outrider's time includes the evaluations.
+    """
+    given = {"until": f"return={goal}", "eval_every": every, "eval_episodes": 32, "eval_share": 0}
+    with tempfile.TemporaryDirectory() as out:
+        own = outrider.train(env, "sac", seed=seed, out=out, quiet=True, **given).summary
+    peer, seconds = sbx.SAC("MlpPolicy", env, learning_rate=1e-3, seed=seed), 0.0
+    train, envs = in_sbx(peer, every), make_vec_env(env, 32, seed=seed)
+    while evaluate_policy(peer, envs, 32)[0] < goal:
+        seconds += train()
+    took = f"{own.train_seconds[0]:.0f} s and {own.steps[0]:,} steps"
+    return f"{took} against {seconds:.0f} s and {peer.num_timesteps:,} steps"
+
+
 ROWS = {"dqn": dqn, "ppo": ppo, "sac": sac, "minigrid": minigrid}
 ROWS["minigrid-numbers"] = lambda: minigrid(one_hot=False)
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ROWS:
+    asked = sys.argv[1:] or [*ROWS, "sac-return"]
+    for name in filter(asked.__contains__, ROWS):
         steps, *sides = ROWS[name]()
         turns = [[steps / train() for train in sides] for _ in range(TURNS)]
         own, peer = map(statistics.median, zip(*turns, strict=True))
         print(f"{name}: {own:,.0f} against {peer:,.0f} steps/s, {own / peer:.1f}x", flush=True)
+    for seed in range(1000, 1000 + TURNS) if "sac-return" in asked else ():
+        print(f"sac-return, seed {seed}: {sac_to_a_return(seed)}", flush=True)

@@ -1,12 +1,15 @@
 """Every timing. On an idle machine: python benchmarks/run.py
 
-Install the peers first: pip install ".[minigrid,sb3]" rllte-core
+Install the peers first: pip install ".[minigrid,sb3]" navix rllte-core sbx-rl
 """
 
 import subprocess
 import sys
 from pathlib import Path
 
-for script in ("overheads", "interfaces", "tabular", "sweep", "deep", "acting", "bonuses", "atari"):
+OWN = ("overheads", "interfaces", "sweep")
+BESIDE_PEERS = ("tabular", "deep", "jax_peers", "acting", "bonuses", "atari")
+
+for script in OWN + BESIDE_PEERS:
     print(f"\n{script}.py", flush=True)
     subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py")], check=True)
