@@ -73,7 +73,7 @@ def equal_options(name, images):
 
 
 def seconds(steps, repeats):
-    """Each step's median. They take turns, so that a drift in the machine's speed hits all alike."""
+    """Each step's median. They take turns, so that a drift in speed affects all alike."""
     times = [[timeit.timeit(step, number=1) for step in steps] for _ in range(repeats + 1)]
     return np.median(times[1:], axis=0)
 

@@ -66,6 +66,16 @@ def test_distances_are_paid_in_deviations_from_their_recent_mean():
     assert (bonus.mean, bonus.variance) == pytest.approx((0.9 * 2, 0.9 * 5 - 1.8**2))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["dance", "ngu", "deir", "etd", "scout+dance"])
+def test_an_episode_that_passes_the_horizon_is_reported(name):
+    bonus = raw(name, horizon=3)
+    score_only(bonus, [0, 1, 2, 3])
+    with pytest.warns(UserWarning, match="passed the horizon of 3 steps"):
+        score_only(bonus, [3, 2])
+
+
+@pytest.mark.filterwarnings("ignore:An episode has passed the horizon")
 @pytest.mark.parametrize("horizon", [4, LENGTH])
 @pytest.mark.parametrize(("name", "plain"), [("deir", plain_deir), ("etd", plain_etd)])
 @torch.no_grad()

@@ -53,6 +53,8 @@ class BaseBonus(Extensible):
     on_images: ClassVar[dict[str, Any]] = {"lr": 1e-4}
     # Whether what `observe` returns is meant to depend on other episodes.
     lifelong_memo: ClassVar[bool] = False
+    # Whether it goes wrong in an episode that is longer than `context.horizon`.
+    needs_horizon: ClassVar[bool] = False
     # Whether `loss` meets the conditions of `Graphed`. A user's bonus is never recorded.
     capturable: ClassVar[bool] = True
     saved: ClassVar[tuple[str, ...]] = ("rng", "elapsed", "memo_width")

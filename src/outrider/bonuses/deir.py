@@ -23,6 +23,7 @@ class DEIR(DistanceBonus):
     true sₜ₊₁ from a recent novel observation. The memo is r, then hₜ₋₁.
     """
 
+    needs_horizon = True
     saved = ("queue", "queued")
 
     class Options(DistanceBonus.Options):

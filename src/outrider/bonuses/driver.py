@@ -4,6 +4,7 @@
 again whenever replay samples the transition, and `learn` minimises `loss`.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,13 @@ class BonusDriver(nn.Module):
 
     def observe(self, arrivals: Transitions) -> Tensor:
         """The [batch, k] memos of transitions whose steps are numbered."""
-        bonus = self.bonus
+        bonus, horizon = self.bonus, self.bonus.context.horizon
+        if bonus.needs_horizon and (arrivals.step == horizon + 1).any():
+            warnings.warn(
+                f"An episode has passed the horizon of {horizon:,} steps, on which "
+                f"{type(bonus).__name__} depends. Set horizon to the longest episode's length.",
+                stacklevel=1,
+            )
         memo = torch.cat([memo_of(bonus, piece) for piece in bonus.fit_inputs(arrivals)])
         bonus.memo_width = memo.shape[1]
         return memo

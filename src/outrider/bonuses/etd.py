@@ -28,6 +28,7 @@ class ETD(DistanceBonus):
     state's own future from those of the others.
     """
 
+    needs_horizon = True
     saved = ("refreshed",)
 
     class Options(DistanceBonus.Options):

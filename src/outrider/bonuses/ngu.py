@@ -23,6 +23,7 @@ MAX_MULTIPLIER, MAX_MEMORY = 5.0, 30_000
 class PseudoCount(Bonus):
     """r = 1/√(the kernel-weighted count of φ(s′)'s nearest neighbours in this episode)."""
 
+    needs_horizon = True
     saved = ("memories", "typical")
 
     class Options(ModelOptions):
