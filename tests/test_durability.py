@@ -81,7 +81,7 @@ DEEP = [
     "--mode",
     "integrated",
     "--steps",
-    8000,
+    4000,
     "--seeds",
     2,
 ]

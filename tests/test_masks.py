@@ -67,6 +67,7 @@ def test_a_learner_values_only_what_is_legal(train, env, settings):
     played = outrider.evaluate(result.out, 4, env=env, greedy=True)
     assert played["return"].tolist() == [-0.5] * 4
     policy = outrider.load(result.out)
+    policy.reset()
     assert policy(0, [0, 0, 1]) == 2
     policy.reset()
     assert policy.batch(np.array([0, 1]), masks=[[0, 1, 0], [1, 0, 0]]).tolist() == [1, 0]

@@ -55,6 +55,16 @@ def test_distinct_patches_give_the_plain_layers_values_and_gradients(shape, fram
         assert (fast - plain).norm() < 1e-5 * plain.norm()
 
 
+def test_large_batches_take_the_plain_route_only_while_few_patches_repeat():
+    inputs, rng = Inputs(ObservationLayout(SCREEN), lean=True), np.random.default_rng(0)
+    for different, is_plain in ((200, True), (100, False)):
+        images = rng.integers(256, size=(different, 48 * 48), dtype=np.uint8)
+        rows = torch.from_numpy(images[np.arange(256) % different])
+        inputs.update(rows)
+        assert bool(inputs(rows).images) == is_plain
+        assert not inputs(rows[:32]).images
+
+
 def test_a_policy_sees_the_newest_frame_less_its_mean_and_the_change():
     layout = ObservationLayout(spaces.Box(0, 255, (4, 48, 48), np.uint8))
     inputs = Inputs(layout, lean=True, frame_stack=4)

@@ -15,8 +15,10 @@ from torch import Tensor
 
 from outrider.accel.tape import outside_pytorch
 from outrider.core.jit import entry, reordering
-from outrider.networks.patches import FEATURES
+from outrider.networks.patches import FEATURES, patch_side
 
+# The usual size of an update's batch on images.
+LARGE_BATCH = 256
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -56,6 +58,15 @@ def _find_firsts(images: NDArray, kernel: NDArray, firsts: NDArray) -> None:
             if table[slot] < 0:
                 table[slot] = sample
             firsts[place, sample] = table[slot]
+
+
+def mostly_repeat(images: Tensor) -> bool:
+    """Whether under half of the patches in an even sample of the images are distinct. Otherwise,
+    as in a scene in three dimensions, the plain layers are faster.
+    """
+    sample = images[:: -(-len(images) // LARGE_BATCH)].contiguous().numpy()
+    keys = np.sort(_hash_patches(sample, patch_side(images.shape)), axis=1)
+    return bool((keys[:, 1:] == keys[:, :-1]).sum() > keys.size / 2)
 
 
 @reordering

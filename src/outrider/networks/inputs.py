@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from outrider.networks.distinct_patches import LARGE_BATCH, mostly_repeat
 from outrider.networks.images import ImageInput
 from outrider.networks.layout import ObservationLayout
 from outrider.networks.moments import CLIP, RunningMoments
@@ -84,6 +85,7 @@ class Inputs(nn.Module):
         self.by_distinct_patches = (
             is_lone and self.pixels[0].centred and self.images[0].dtype == BYTE
         )
+        self.patches_repeat = True
 
     def raw_numbers(self, rows: Tensor) -> Tensor:
         return join([self.layout.read(rows, part) for part in self.numbers])
@@ -118,10 +120,18 @@ class Inputs(nn.Module):
             self.number_moments.update(self.raw_numbers(rows))
         for image in self.pixels if self.tracks_pixels else ():
             image.update(rows)
+        if self.by_distinct_patches and rows.is_cpu and len(rows) >= LARGE_BATCH:
+            self.patches_repeat = mostly_repeat(self.pixels[0].raw(rows))
+
+    def _skips_images(self, rows: Tensor) -> bool:
+        """Small batches never change their route, since their calls are recorded and replayed."""
+        if torch.compiler.is_exporting() or not (self.by_distinct_patches and rows.is_cpu):
+            return False
+        return self.patches_repeat or len(rows) < LARGE_BATCH
 
     def forward(self, rows: Tensor) -> Features:
         features = Features(rows, [], [], [])
-        if not (self.by_distinct_patches and rows.is_cpu and not torch.compiler.is_exporting()):
+        if not self._skips_images(rows):
             features.images.extend(image.forward(rows) for image in self.pixels)
         if self.numbers:
             numbers, moments = self.raw_numbers(rows), self.number_moments

@@ -5,6 +5,7 @@ convolutions, so a CPU can learn from frames about as fast as an emulator draws 
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,11 +20,16 @@ def by_rows(images: Tensor) -> Tensor:
     return images.transpose(1, 2).contiguous()
 
 
+def patch_side(shape: Sequence[int]) -> int:
+    """Of images whose shape ends in height and width."""
+    return math.ceil(max(shape[-2:]) / PATCHES)
+
+
 class Patches(nn.Module):
     def __init__(self, shape: tuple[int, int, int], gain: float):
         super().__init__()
         channels, height, width = shape
-        self.side, self.gain = math.ceil(max(height, width) / PATCHES), gain
+        self.side, self.gain = patch_side(shape), gain
         self.padding = (0, -width % self.side, 0, 0, 0, -height % self.side)
         self.width = math.ceil(height / self.side) * math.ceil(width / self.side) * FEATURES
         bound = (channels * self.side**2) ** -0.5
