@@ -81,7 +81,7 @@ DEEP = [
     "--mode",
     "integrated",
     "--steps",
-    4000,
+    8000,
     "--seeds",
     2,
 ]

@@ -27,9 +27,9 @@ def test_each_learner_in_each_mode_finds_the_shortest_path(train, learner, steps
 
 
 @pytest.mark.parametrize("sees", OBSERVATIONS)
-@pytest.mark.parametrize(("learner", "bonus"), [("dqn", "novelty"), ("ppo", "dance")])
-def test_every_kind_of_observation(train, learner, bonus, sees):
-    result = train(Echo, learner, bonus, "integrated", env_args={"sees": sees}, **QUICK[learner])
+@pytest.mark.parametrize("learner", ["dqn", "ppo"])
+def test_every_kind_of_observation(train, learner, sees):
+    result = train(Echo, learner, "dance", "integrated", env_args={"sees": sees}, **QUICK[learner])
     assert result.summary.final_return[0] > 0.9
 
     policy, env = outrider.load(result.out), Echo(sees)
@@ -46,14 +46,14 @@ def test_every_kind_of_action(train, does, mode):
     assert env.step(policy(env.reset(seed=0)[0]))[1] == 1
 
 
-def test_only_the_recurrent_policy_remembers(train):
-    def final_return(mode, recurrent):
+@pytest.mark.parametrize("mode", ["integrated", "decoupled-intrinsic"])
+def test_only_the_recurrent_policy_remembers(train, mode):
+    def final_return(recurrent):
         settings = {"steps": 30_000, "rollout": 32, "final_episodes": 400, "recurrent": recurrent}
         return train("outrider/Recall-v0", "ppo", "rnd", mode, **settings).summary.final_return[0]
 
-    assert final_return("integrated", True) > 0.9
-    assert final_return("decoupled-intrinsic", True) > 0.9
-    assert final_return("integrated", False) < 0.6
+    assert final_return(True) > 0.9
+    assert final_return(False) < 0.6
 
 
 def test_cartpole_reaches_475(train):
