@@ -1,6 +1,6 @@
 """The default agent on ViZDoom's MyWayHome, a maze in three dimensions with one reward.
 
-Needs vizdoom: python benchmarks/doom.py [SEED]
+Needs vizdoom and opencv-python-headless: python benchmarks/doom.py [SEED]
 """
 
 import sys

@@ -142,3 +142,4 @@ def test_the_fast_tanh_is_right_to_float32s_last_bits():
     found = kernels.tanh_(values.clone())
     torch.testing.assert_close(found.double(), values.double().tanh(), rtol=6e-7, atol=0)
     assert found.abs().max() == 1
+    assert kernels.tanh_(torch.full((67,), torch.nan)).isnan().all()

@@ -296,7 +296,7 @@ def test_a_record_without_a_reading_is_read_as_it_was_then():
         del record["reading"]
         rebuilt = stored_spaces.rebuild(record)
         assert stored_spaces._outline(rebuilt) == stored_spaces._outline(space)
-        return stored_spaces.rebuild(record)
+        return rebuilt
 
     tokens = spaces.Dict(image=spaces.Box(0, 255, (5, 5, 3), np.uint8), mission=spaces.Discrete(3))
     for space, kinds in ((first(tokens), ["codes"]), (stored(tokens), ["numbers", "codes"])):

@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Callable
-from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -66,6 +65,8 @@ def _trial(env: gymnasium.Env, owner: gymnasium.Env) -> list[list[NDArray]]:
     """The achieved goals, desired goals and rewards of a few steps, as `env` gave them and as the
     `owner` inside it did. Both come from one play, since a task may ignore its seed.
     """
+    from unittest import mock  # It loads asyncio, which would slow the start of every command.
+
     actions, ended, own_step = copy.deepcopy(env.action_space), True, owner.step
     seen: list[tuple] = []
     known: list[tuple] = []
