@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from outrider.run.shards import GROUPS
 from outrider.study.storage.store import Store
@@ -21,3 +22,8 @@ def assert_same_learning(first, second, apart_from=()):
             np.testing.assert_array_equal(
                 getattr(first, group)[name], getattr(second, group)[name], err_msg=name
             )
+
+
+def slow(*values):
+    """One case of a parametrised test, which runs only with `-m slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -48,6 +48,7 @@ def cluster(monkeypatch):
     started.shutdown()
 
 
+@pytest.mark.slow
 def test_a_study_survives_a_node_dying_and_equals_the_local_one(cluster):
     (started, second), out = cluster, Path("cluster").resolve()
     deep = {"learner": "dqn", "bonus": "dance", "mode": "integrated", "steps": 12_000}
@@ -104,6 +105,7 @@ def test_a_worker_with_a_gpu_serves_one_call(cluster):
     assert len({ray.get(task.remote()) for _ in range(3)}) == 3
 
 
+@pytest.mark.slow
 def test_unlike_nodes_run_what_fits_and_say_what_does_not(cluster, monkeypatch):
     started, second = cluster
     started.remove_node(second)

@@ -107,6 +107,7 @@ def test_scout_pays_nothing_for_standing_still_among_many_numbers():
     assert scores[-3] > 0 and scores[-2:] == [0, 0]
 
 
+@pytest.mark.slow
 def test_plain_ppo_finds_the_end_of_acrobots_costs(train, no_report):
     brief = {"steps": 16_000, "eval_every": 16_000, "eval_episodes": 1, "final_episodes": 4}
     assert train("Acrobot-v1", bonus="none", seeds=3, **brief).summary.final_return.min() > -200

@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from helpers import assert_same_learning, stored
+from helpers import assert_same_learning, slow, stored
 from processes import is_gone, start, wait_for
 
 import outrider
@@ -71,36 +71,25 @@ def test_where_an_environment_cannot_be_saved_episodes_restart_and_the_run_says_
     assert "resumed at step" in stored(result).notes[0]
 
 
-DEEP = [
-    "--env",
-    "outrider/DeepSea-v0",
-    "--learner",
-    "dqn",
-    "--bonus",
-    "rnd",
-    "--mode",
-    "integrated",
-    "--steps",
-    8000,
-    "--seeds",
-    2,
-]
+DEEP = {"env": "outrider/DeepSea-v0", "learner": "dqn", "bonus": "rnd", "mode": "integrated"}
+DEEP |= {"steps": 8000, "seeds": 2}
+COMMAND = [word for name, value in DEEP.items() for word in (f"--{name}", value)]
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    assert start(*DEEP, "--out", folder).wait() == 0
+    outrider.train(**DEEP, out=folder, workers=1, quiet=True)
     return folder
 
 
 @posix
 @pytest.mark.parametrize(
     ("name", "whole_group", "workers"),
-    [("SIGINT", True, 2), ("SIGTERM", False, 1), ("SIGKILL", False, 2)],
+    [("SIGINT", True, 2), slow("SIGTERM", False, 1), slow("SIGKILL", False, 2)],
 )
 def test_the_same_command_continues_after_a_signal(unbroken, name, whole_group, workers):
-    running = start(*DEEP, "--workers", workers, "--out", "run")
+    running = start(*COMMAND, "--workers", workers, "--out", "run")
     wait_for(
         lambda: any(path.stat().st_size > 1500 for path in Path().glob("run/runs/*/*/events*"))
     )
@@ -115,7 +104,7 @@ def test_the_same_command_continues_after_a_signal(unbroken, name, whole_group, 
         )
         assert list(Path().glob("run/runs/*/*/checkpoint.pt"))
 
-    assert start(*DEEP, "--out", "run").wait() == 0
+    assert start(*COMMAND, "--workers", 1, "--out", "run").wait() == 0
     assert_same_learning("run", unbroken)
 
 
@@ -159,18 +148,17 @@ def test_no_row_is_lost_or_repeated_by_kills_at_random_moments(train):
 
 
 @posix
-def test_a_full_disk_loses_nothing(unbroken):
+def test_a_full_disk_loses_nothing(train, unbroken):
     import resource
 
     def small_files_only():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
-    full = start(*DEEP, "--out", "run", preexec_fn=small_files_only)
+    full = start(*COMMAND, "--workers", 1, "--out", "run", preexec_fn=small_files_only)
     message = full.communicate()[1]
     assert full.returncode == 1 and "File too large" in message and "Traceback" not in message
     assert not list(Path("run").rglob("*.partial"))
-    assert start(*DEEP, "--out", "run").wait() == 0
-    assert_same_learning("run", unbroken)
+    assert_same_learning(train(**DEEP, out="run"), unbroken)
 
 
 class Trap:

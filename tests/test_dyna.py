@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import reference_dyna
-from helpers import assert_same_learning, stored
+from helpers import assert_same_learning, slow, stored
 
 from outrider.study.storage.store import Store
 
@@ -59,7 +59,7 @@ def test_shortcut_maze_matches_the_thesis(train, mode, published):
     "agent",
     [
         {"learner": "dyna", "preset": "thesis"},
-        {"learner": "dqn", "bonus": "dance", "mode": "decoupled", "steps": 600},
+        slow({"learner": "dqn", "bonus": "dance", "mode": "decoupled", "steps": 600}),
     ],
     ids=["dyna", "dqn"],
 )

@@ -24,10 +24,12 @@ def test_a_plain_pytorch_loop_solves_deep_sea():
     assert first_number("pytorch_loop.py", "the goal") > 500
 
 
+@pytest.mark.slow
 def test_a_custom_bonus_explores():
     assert first_number("custom_bonus.py", "States seen") > 30
 
 
+@pytest.mark.slow
 def test_stable_baselines_solves_with_a_bonus_what_it_fails_without():
     pytest.importorskip("stable_baselines3")
     assert first_number("stable_baselines.py", "Mean return") > 80
@@ -54,6 +56,7 @@ def test_a_custom_bonus_is_named_on_the_command_line(cli):
     assert cli("eval", "run", "--episodes", 1).returncode == 0
 
 
+@pytest.mark.slow
 def test_weights_and_biases_gets_the_whole_run_offline(monkeypatch):
     pytest.importorskip("wandb")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

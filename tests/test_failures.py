@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from helpers import slow
 from processes import is_gone, start, wait_for
 from toy_envs import Counter
 from typer.testing import CliRunner
@@ -105,7 +106,7 @@ def test_exiting_on_import_or_in_eval_gives_status_1(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a worker that holds the GIL")
 @pytest.mark.parametrize(
-    ("workers", "name", "status"), [(2, "SIGKILL", -9), (2, "SIGINT", 130), (1, "SIGINT", -9)]
+    ("workers", "name", "status"), [(2, "SIGKILL", -9), slow(2, "SIGINT", 130), (1, "SIGINT", -9)]
 )
 def test_a_run_that_hangs_in_c_can_be_ended_and_leaves_nothing(monkeypatch, workers, name, status):
     Path("faulty.py").write_text(MODULE)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import outrider
 
 SCRIPT = """
@@ -55,6 +57,7 @@ def test_workers_get_what_was_defined_at_a_prompt_and_piped_output_is_plain():
     assert b"\x1b" not in done.stdout and b"\r" not in done.stdout.replace(b"\r\n", b"")
 
 
+@pytest.mark.slow
 def test_a_second_tabular_run_compiles_nothing_though_the_install_cannot_be_written_to():
     shutil.copytree(
         Path(outrider.__file__).parent,

@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_learning
+from helpers import assert_same_learning, slow
 from toy_envs import ACTIONS, OBSERVATIONS, Echo
 
 import outrider
 
 pytestmark = pytest.mark.usefixtures("no_report")
-MODES = ["integrated", "decoupled", "decoupled-intrinsic"]
+MODES = ["integrated", "decoupled", slow("decoupled-intrinsic")]
+# These take several times as long as "float image" and "dict", which have images too.
+IMAGES = ("channels first", "channels last", "grey")
 QUICK = {
     "ppo": {"rollout": 16, "batch_size": 64, "steps": 6000, "eval_greedy": True},
     "dqn": {"steps": 2000, "n_step": 1},
@@ -26,7 +28,7 @@ def test_each_learner_in_each_mode_finds_the_shortest_path(train, learner, steps
     assert result.summary.final_discounted_return[0] > 0.9 * 0.9**5
 
 
-@pytest.mark.parametrize("sees", OBSERVATIONS)
+@pytest.mark.parametrize("sees", [slow(sees) if sees in IMAGES else sees for sees in OBSERVATIONS])
 @pytest.mark.parametrize("learner", ["dqn", "ppo"])
 def test_every_kind_of_observation(train, learner, sees):
     result = train(Echo, learner, "dance", "integrated", env_args={"sees": sees}, **QUICK[learner])
@@ -46,7 +48,7 @@ def test_every_kind_of_action(train, does, mode):
     assert env.step(policy(env.reset(seed=0)[0]))[1] == 1
 
 
-@pytest.mark.parametrize("mode", ["integrated", "decoupled-intrinsic"])
+@pytest.mark.parametrize("mode", ["integrated", slow("decoupled-intrinsic")])
 def test_only_the_recurrent_policy_remembers(train, mode):
     def final_return(recurrent):
         settings = {"steps": 30_000, "rollout": 32, "final_episodes": 400, "recurrent": recurrent}
@@ -56,6 +58,7 @@ def test_only_the_recurrent_policy_remembers(train, mode):
     assert final_return(False) < 0.6
 
 
+@pytest.mark.slow
 def test_cartpole_reaches_475(train):
     assert train("CartPole-v1", "ppo", "none", steps=120_000).summary.final_return[0] >= 475
 

@@ -19,6 +19,7 @@ def soft_q(monkeypatch):
     return "mine:SoftQ"
 
 
+@pytest.mark.slow
 def test_the_example_solves_deep_sea(capsys, no_report):
     runpy.run_path(EXAMPLE, run_name="__main__")
     assert float(capsys.readouterr().out.split("Final return:")[1]) > 0.9

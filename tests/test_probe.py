@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from helpers import slow
 from toy_envs import Toy
 from training import Training
 
@@ -77,7 +78,9 @@ class Television(Toy):
         return self.observe(), 0.0, False, self.t == 20, {}
 
 
-@pytest.mark.parametrize(("learner", "bonus"), [("ppo", "scout"), ("ppo", "dance"), ("dqn", "rnd")])
+@pytest.mark.parametrize(
+    ("learner", "bonus"), [("ppo", "scout"), slow("ppo", "dance"), ("dqn", "rnd")]
+)
 def test_a_bonus_is_the_same_with_noise_as_without(learner, bonus):
     noisy, clean = (
         Training(Television, learner, bonus, env_args={"noisy": noisy}, warmup=0)
@@ -155,6 +158,7 @@ def test_a_dense_task_keeps_its_bonus_if_the_user_needs_one(asked):
     assert resolve("Pendulum-v1", **asked).settings.bonus == "scout"
 
 
+@pytest.mark.slow
 def test_the_default_learns_to_remember(train, no_report):
     result = train("outrider/Recall-v0", steps=40_000, final_episodes=100)
     assert result.summary["final_return"].item() > 0.9

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import slow
 
 import outrider
 from outrider.envs.finite.mdp import Picture
@@ -103,7 +104,7 @@ def test_the_page_in_a_browser(folder, browser, width):
     ] != last[0]
 
 
-@pytest.mark.parametrize(("file_format", "start"), [("pdf", b"%PDF"), ("svg", b"<?xml")])
+@pytest.mark.parametrize(("file_format", "start"), [slow("pdf", b"%PDF"), ("svg", b"<?xml")])
 def test_figures_and_tables_export(folder, file_format, start):
     outrider.make_report(folder, out="page.html", export="paper", format=file_format)
     figures = list(Path("paper").glob(f"*.{file_format}"))
@@ -123,6 +124,7 @@ def test_figures_and_tables_export(folder, file_format, start):
     assert "outrider/DeepSea-v0" in latex and r"95\% t intervals" in latex
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on the path")
 def test_exported_tables_compile(folder):
     outrider.make_report(folder, out="page.html", export="paper")

@@ -90,6 +90,7 @@ class Reach(Toy):
         return self.observe(), reward, False, self.t == 15, {"is_success": reward == 0}
 
 
+@pytest.mark.slow
 def test_the_default_reaches_goals_that_it_would_hardly_ever_meet(train, no_report):
     result = train(Reach, steps=12_000, hidden=(64, 64), batch_size=64)
     assert result.summary["learner"].item() == "sac"

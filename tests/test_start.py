@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from helpers import slow
 from toy_envs import Toy
 
 import outrider
@@ -84,7 +85,8 @@ def test_the_stored_architecture_is_kept_and_a_changed_policy_is_another_start(t
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"recurrent": True}, {"learner": "dqn", "mode": "integrated", "bonus": "none"}]
+    "settings",
+    [{}, slow({"recurrent": True}), {"learner": "dqn", "mode": "integrated", "bonus": "none"}],
 )
 def test_demonstrations_solve_what_chance_never_would(train, record, settings):
     result = train(Tightrope, steps=3000, demos=record(Tightrope()), **settings)

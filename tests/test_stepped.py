@@ -95,6 +95,7 @@ def test_a_faulty_environment_stops_the_run_with_the_cause(train, fault, message
         train(Lock, env_args={"fault": fault}, steps=100)
 
 
+@pytest.mark.slow
 def test_blackjack_is_learned_and_evaluated_over_many_episodes(train):
     summary = train("Blackjack-v1", steps=30_000, eval_every=30_000, final_episodes=5000).summary
     assert summary.learner[0] == "sweep" and -0.12 < summary.final_return[0] < 0.0

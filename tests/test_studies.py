@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from helpers import slow
 from toy_envs import Counter
 from typer.testing import CliRunner
 
@@ -97,7 +98,9 @@ def test_a_measure_that_no_task_has_is_refused(study):
     assert result.exit_code == 2 and "states that can be counted" in result.stderr
 
 
-@pytest.mark.parametrize("name", builtin_studies())
+@pytest.mark.parametrize(
+    "name", [slow(name) if name == "tasks" else name for name in builtin_studies()]
+)
 def test_built_in_studies_can_be_copied_out_and_resolve(name):
     Path("copy.toml").write_bytes(CliRunner().invoke(app, ["study", name, "--show"]).stdout_bytes)
     assert read_study("copy.toml")[0] == read_study(name)[0]

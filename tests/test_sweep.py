@@ -165,6 +165,7 @@ def test_every_tabular_combination_learns(train, learner, bonus, mode):
     assert result.summary.final_return.mean() > 0.75
 
 
+@pytest.mark.slow
 def test_no_seed_is_left_on_a_poor_route_by_a_few_unlucky_tries(train, no_report):
     summary = train("FrozenLake8x8-v1", seeds=22, eval_every=100_000, final_episodes=1000).summary
     assert summary.final_return.min() > 0.7  # the optimum within the time limit is 0.91

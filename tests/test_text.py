@@ -59,6 +59,7 @@ def test_a_policy_learns_to_follow_an_order(train, no_report, learner, bonus, al
     assert model.run(None, {"observation": words} if alone else inputs)[0].tolist() == [0, 1]
 
 
+@pytest.mark.slow
 def test_the_default_fetches_what_the_mission_names(train, no_report):
     pytest.importorskip("minigrid")
     result = train(
