@@ -75,6 +75,13 @@ def test_an_episode_that_passes_the_horizon_is_reported(name):
         score_only(bonus, [3, 2])
 
 
+@pytest.mark.filterwarnings("error")
+def test_dance_needs_no_horizon_when_it_is_told_the_difficulty():
+    bonus, states = raw("dance", horizon=3), np.zeros((5, 1), int)
+    bonuses = bonus.process(states, states, states, states > 0, difficulty=np.ones((5, 1)))
+    assert bonuses.shape == (5, 1)
+
+
 @pytest.mark.filterwarnings("ignore:An episode has passed the horizon")
 @pytest.mark.parametrize("horizon", [4, LENGTH])
 @pytest.mark.parametrize(("name", "plain"), [("deir", plain_deir), ("etd", plain_etd)])

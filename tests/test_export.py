@@ -10,6 +10,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import iterate
+from scipy.stats import ks_2samp
 from toy_envs import Toy
 
 import outrider
@@ -17,7 +18,7 @@ from outrider.core.spaces import leaves
 from outrider.envs.make import EnvSource
 from outrider.policy import DeepPolicy
 
-pytestmark = [pytest.mark.usefixtures("no_report"), pytest.mark.filterwarnings("ignore:The run's")]
+pytestmark = pytest.mark.usefixtures("no_report")
 onnxruntime = pytest.importorskip("onnxruntime")
 BRIEF = {"steps": 256, "eval_every": 256, "eval_episodes": 1, "final_episodes": 1, "horizon": 4}
 PIXELS = spaces.Box(0, 255, (50, 46, 3), np.uint8)
@@ -63,7 +64,8 @@ def assert_acts_alike(folder, envs, steps=4, **loading):
     """ONNX Runtime, a batch in Python, and each of its rows alone."""
     policy = outrider.load(folder, greedy=True, **loading)
     singles = [outrider.load(folder, greedy=True, **loading) for _ in range(envs.num_envs)]
-    session = onnxruntime.InferenceSession(outrider.export(folder, "policy.onnx", **loading))
+    model = outrider.export(folder, "policy.onnx", greedy=True, **loading)
+    session = onnxruntime.InferenceSession(model)
     shapes = {given.name: given.shape for given in session.get_inputs()}
     memory = (
         {"memory": np.zeros((envs.num_envs, shapes["memory"][1]), "f4")}
@@ -159,6 +161,17 @@ def test_a_policy_samples_unless_it_is_greedy(train):
     folder, observations = train("CartPole-v1", **BRIEF).out, np.zeros((64, 4), "f4")
     assert set(outrider.load(folder).batch(observations)) == {0, 1}
     assert len(set(outrider.load(folder, greedy=True).batch(observations))) == 1
+
+
+@pytest.mark.parametrize("does", [CHOICES, spaces.Box(-2, 2, (2,))], ids=["choices", "numbers"])
+def test_a_model_samples_as_the_evaluated_policy_does(train, random_weights, does):
+    folder = train(lambda: Noise(VECTOR, does), **BRIEF).out
+    session = onnxruntime.InferenceSession(outrider.export(folder, "policy.onnx"))
+    observations = np.full((20_000, 4), 70, "f4")
+    first, second = (session.run(None, {"observation": observations})[0] for _ in range(2))
+    assert (first != second).any()
+    # The runtime's draws cannot be seeded. Chance fails this less than once in a billion times.
+    assert ks_2samp(first, outrider.load(folder).batch(observations)).statistic.max() < 0.035
 
 
 def test_a_batch_forgets_only_the_rows_that_start_again(train, random_weights):

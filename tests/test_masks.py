@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import stored
+from helpers import slow, stored
 from toy_envs import Toy
 
 import outrider
@@ -109,7 +109,9 @@ def several():
     return Shifting(spaces.MultiDiscrete([3, 4], start=[1, 0]))
 
 
-@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, "processes"])
+@pytest.mark.parametrize(
+    "mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, slow("processes")]
+)
 def test_several_choices_are_masked_on_every_back_end(train, mode):
     if mode == "processes":
         result = train(several, backend=mode, num_envs=2, steps=256, **BRIEF)
@@ -120,17 +122,17 @@ def test_several_choices_are_masked_on_every_back_end(train, mode):
     assert result.summary.episodes[0] > 30
 
 
-@pytest.mark.filterwarnings("ignore:The run's")
 @pytest.mark.parametrize("learner", ["sweep", "ppo"])
 def test_an_exported_policy_takes_the_mask(train, learner):
     onnxruntime = pytest.importorskip("onnxruntime")
     folder = train(lambda: Shifting(spaces.Discrete(5, start=-2)), learner, steps=256, **BRIEF).out
-    session = onnxruntime.InferenceSession(outrider.export(folder, "policy.onnx"))
     rng = np.random.default_rng(0)
     observations = rng.integers(4, size=40)
     masks = (rng.random((40, 5)) < 0.3) | np.eye(5, dtype=bool)[rng.integers(5, size=40)]
-    (actions,) = session.run(None, {"observation": observations, "action_mask": masks})
-    assert masks[np.arange(40), actions + 2].all()
+    for greedy in (False, True):
+        model = onnxruntime.InferenceSession(outrider.export(folder, "policy.onnx", greedy=greedy))
+        (actions,) = model.run(None, {"observation": observations, "action_mask": masks})
+        assert masks[np.arange(40), actions + 2].all()
     assert (actions == outrider.load(folder, greedy=True).batch(observations, masks=masks)).all()
 
 
@@ -142,6 +144,7 @@ def test_a_policy_obeys_a_mask_that_it_never_met_and_asks_for_one_that_it_did(tr
         outrider.load(train(Fork, "ppo", steps=64, **BRIEF).out)(0)
 
 
+@pytest.mark.slow
 def test_taxi_is_learned_with_its_masks(train):
     result = train("Taxi-v4", action_masks=True, steps=30_000, eval_every=30_000)
     assert result.summary.final_return[0] > 7

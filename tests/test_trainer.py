@@ -95,6 +95,17 @@ def test_until_stops_a_solved_run_and_does_not_repeat_it(train, task, until):
     pd.testing.assert_frame_equal(first, again)
 
 
+def test_a_study_stops_each_task_at_its_own_goal():
+    envs = [{"env": Lever, "until": "return=0.9"}, {"env": Coin}]
+    study = {"envs": envs, "agents": [{"learner": "sweep"}], "until": "return=2", "steps": 5000}
+    study |= {"set": {"eval_every": 100}, "seeds": 2}
+    steps = outrider.run_study(study, workers=1, quiet=True).summary.steps
+    assert steps[:2].max() < 1000 and list(steps[2:]) == [5000, 5000]
+
+    with pytest.raises(outrider.UsageError, match="two values of until"):
+        outrider.run_study(study | {"experiments": [{}, {"until": "return=3"}]}, quiet=True)
+
+
 class Coin(Lever):
     def step(self, action):
         return 1, float(self.np_random.random() < 0.5), True, False, {}

@@ -24,7 +24,7 @@ from outrider.report.ending import ending
 from outrider.report.export import export as export_files
 from outrider.report.page import write_page
 from outrider.run.job import Job
-from outrider.run.progress import Goal, Progress
+from outrider.run.progress import Progress
 from outrider.study.builtin import read_study
 from outrider.study.plan import Plan, StoredRuns, make_plan
 from outrider.study.pools.cluster import ClusterPool
@@ -104,18 +104,18 @@ def train(
         "envs": [{"env": env, "args": dict(env_args or {})}],
         "agents": [{"learner": learner, "bonus": bonus, "mode": mode}],
         "preset": preset,
+        "until": until,
         "set": settings | {k: v for k, v in (("init", init), ("demos", demos)) if v is not None},
         "measure": "final_return",
         "columns": TRAIN_COLUMNS,
     }
-    goal = None if until is None else Goal.parse(until)
     if not (callback is None or callable(callback)):
         raise UsageError(f"callback must be a function, not {callback!r}.")
     check_range("seed", seed, 0, MAX_SEED)
     stored = _runs_in(Path(out)) if out else functools.partial(runs_in_default_folders, RUNS)
     plan = make_plan({**contents, "seed": int(seed)}, steps=steps, seeds=seeds, stored=stored)
     default = RUNS / slug(plan.members[0].config.settings)
-    return _run(plan, Path(out or default), LocalPool(workers, device), quiet, goal, callback)
+    return _run(plan, Path(out or default), LocalPool(workers, device), quiet, callback)
 
 
 @warnings_once()
@@ -203,12 +203,7 @@ def _runs_in(out: Path) -> StoredRuns:
 
 
 def _run(
-    plan: Plan,
-    out: Path,
-    pool: Pool,
-    quiet: bool,
-    goal: Goal | None = None,
-    callback: Callback | None = None,
+    plan: Plan, out: Path, pool: Pool, quiet: bool, callback: Callback | None = None
 ) -> Result:
     console, raised = terminal.make_console(quiet), list[Exception]()
 
@@ -224,10 +219,10 @@ def _run(
         return True
 
     with Store.for_writing(out) as store:
-        work = survey(plan, store, pool.precision, goal)
+        work = survey(plan, store, pool.precision)
         register(plan, store, work)
         terminal.show_plan(console, work)
-        jobs = make_jobs(work, pool, goal, callback is not None)
+        jobs = make_jobs(work, pool, callback is not None)
         display, pool.watch = Display(console, jobs, pool.steps_done), watch
         with display.showing():
             failures = run_jobs(jobs, pool, store)
@@ -244,7 +239,7 @@ def _run(
     asked = _asked(summary, work)
     is_one_run = len(work) == 1 and not failures
     terminal.show_results(
-        console, chapters, out, ending(asked, work[0].config, goal) if is_one_run else ()
+        console, chapters, out, ending(asked, work[0].config, work[0].goal) if is_one_run else ()
     )
     if failures:
         causes = "".join(f"\n  {cause}" for cause, _ in failures[:20])

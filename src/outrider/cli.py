@@ -35,6 +35,7 @@ EnvArgs = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the environment.")
 ]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Greedy = Annotated[bool, Option("--greedy", help="Take the likeliest action.")]
 Best = Annotated[bool, Option("--best", help="Take the best policy instead of the last.")]
 Seed = Annotated[int | None, Option(metavar="S", help="Which seed. Default: the first.")]
 Pick = Annotated[
@@ -212,7 +213,7 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="An .mp4 or .gif of the best episode.")
     ] = None,
     best: Best = False,
-    greedy: Annotated[bool, Option("--greedy", help="Take the likeliest action.")] = False,
+    greedy: Greedy = False,
     seed: Seed = None,
     pick: Pick = None,
     env: Annotated[
@@ -250,13 +251,14 @@ def export(
     folder: Folder,
     file: Annotated[Path, Argument(metavar="FILE.onnx", help="Where to write the model.")],
     best: Best = False,
+    greedy: Greedy = False,
     seed: Seed = None,
     pick: Pick = None,
     learner: Own = None,
     encoder: Own = None,
 ) -> None:
     """Write a stored policy as an ONNX model, with its preprocessing inside."""
-    chosen = {"best": best, "seed": seed, "which": _pairs("--pick", pick)}
+    chosen = {"best": best, "greedy": greedy, "seed": seed, "which": _pairs("--pick", pick)}
     print(f"Model: {outrider.export(folder, file, learner=learner, encoder=encoder, **chosen)}")
 
 

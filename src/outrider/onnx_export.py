@@ -12,7 +12,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from outrider.agents.network import PolicyNetwork
 from outrider.core.errors import UsageError, import_extra
 from outrider.core.failures import as_run_error
 from outrider.core.files import atomic
@@ -28,8 +27,8 @@ OPSET = 20
 
 @as_run_error("Cannot export the policy")
 def export(folder: str | os.PathLike, file: str | os.PathLike, **loading: Any) -> Path:
-    """Write a run's greedy policy to `file`, whose name ends in .onnx. Other keywords, such as
-    `best` and `seed`, go to `load`.
+    """Write a run's policy to `file`, whose name ends in .onnx. Other keywords, such as `best`,
+    `seed` and `greedy`, go to `load`, and the model acts as that loaded policy would.
 
     The model takes a batch of observations as the environment gives them, with any text passed
     through `encode_text`, and returns "action". A recurrent model also takes "memory", which is
@@ -39,7 +38,7 @@ def export(folder: str | os.PathLike, file: str | os.PathLike, **loading: Any) -
         raise UsageError(f"The model's name must end in .onnx, not {file}.")
     import_extra("onnxscript", "onnx")
     policy = load(folder, **loading)
-    model = _Network(policy.network) if isinstance(policy, DeepPolicy) else _Table(policy)
+    model = _Network(policy) if isinstance(policy, DeepPolicy) else _Table(policy)
     examples = {
         ".".join(["observation", *map(str, keys)]): torch.from_numpy(
             np.zeros((2, *space.shape), space.dtype)
@@ -55,12 +54,6 @@ def export(folder: str | os.PathLike, file: str | os.PathLike, **loading: Any) -
         examples["memory"], outputs = policy.network.initial_memory(2), ["action", "next_memory"]
 
     proto = _convert(model, examples, outputs)
-    if not getattr(policy.settings, "eval_greedy", True):
-        warnings.warn(
-            "The run's scores are those of sampled actions, and the model takes the likeliest, "
-            "which can do worse. Check it with: outrider eval --greedy",
-            stacklevel=1,
-        )
     if policy.statistics:
         statistics = {name: array.tolist() for name, array in policy.statistics.items()}
         proto.metadata_props.add(key="wrapper_statistics", value=json.dumps(statistics))
@@ -96,9 +89,10 @@ def _convert(model: nn.Module, examples: dict[str, Tensor], outputs: list[str]) 
 class _Network(nn.Module):
     """What `ObservationLayout.pack` and `ActionLayout.to_env` do in NumPy, around the network."""
 
-    def __init__(self, network: PolicyNetwork):
+    def __init__(self, policy: DeepPolicy):
         super().__init__()
-        self.network, self.layout = network, network.spec.observations
+        self.network, self.layout = policy.network, policy.network.spec.observations
+        self.act = self.network.greedy if policy.greedy else self.network.exported
         self.layout.use_floats()
         self.inputs: list[Any] = [(part.path, part.space) for part in self.layout.parts]
 
@@ -108,7 +102,7 @@ class _Network(nn.Module):
             columns.append(inputs[len(columns)].float())
         rows = torch.cat(columns, dim=1)
         is_recurrent = self.network.memory_width > 0
-        actions, memory = self.network.greedy(rows, inputs[-1] if is_recurrent else rows[:, :0])
+        actions, memory = self.act(rows, inputs[-1] if is_recurrent else rows[:, :0])
         return (_unpacked(actions, self.network.spec.actions), memory)[: 1 + is_recurrent]
 
 

@@ -87,8 +87,12 @@ class PolicyNetwork(nn.Module):
         return scores.masked_fill(obs[:, -scores.shape[1] :] == 0, ILLEGAL)
 
     def greedy(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The likeliest actions, and the memory to pass next time. This is what is exported."""
+        """The likeliest actions, and the memory to pass next time."""
         return self.q_values(obs).argmax(dim=1, keepdim=True), memory
+
+    def exported(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """What `choose` does with a generator, in operations that ONNX has."""
+        return self.greedy(obs, memory)
 
     def choose(
         self, obs: NDArray, memory: NDArray, rng: np.random.Generator | None

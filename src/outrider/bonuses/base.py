@@ -53,8 +53,6 @@ class BaseBonus(Extensible):
     on_images: ClassVar[dict[str, Any]] = {"lr": 1e-4}
     # Whether what `observe` returns is meant to depend on other episodes.
     lifelong_memo: ClassVar[bool] = False
-    # Whether it goes wrong in an episode that is longer than `context.horizon`.
-    needs_horizon: ClassVar[bool] = False
     # Whether `loss` meets the conditions of `Graphed`. A user's bonus is never recorded.
     capturable: ClassVar[bool] = True
     saved: ClassVar[tuple[str, ...]] = ("rng", "elapsed", "memo_width")
@@ -117,7 +115,11 @@ class BaseBonus(Extensible):
     def device(self) -> torch.device:
         return self.inputs.code_offsets.device
 
-    # The next four methods have defaults that suit nearly every bonus.
+    # The next five methods have defaults that suit nearly every bonus.
+
+    def needs_horizon(self, arrivals: Transitions) -> bool:
+        """Whether it goes wrong if their episodes are longer than `context.horizon`."""
+        return False
 
     def fit_inputs(self, arrivals: Transitions) -> Iterator[Transitions]:
         """Update the inputs' statistics, and yield the pieces that `observe` is to see in turn."""

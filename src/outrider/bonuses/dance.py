@@ -14,7 +14,8 @@ class Dance(RND):
     its root mean square over the k outputs; the paper's ‖ĝ − g‖₂ would settle at √k·ds.
     """
 
-    needs_horizon = True
+    def needs_horizon(self, arrivals: Transitions) -> bool:
+        return arrivals.difficulty is None
 
     def observe(self, arrivals: Transitions) -> NDArray:
         """ds: the user's signal, or the step at which s′ was reached over the episode limit."""

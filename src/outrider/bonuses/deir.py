@@ -23,7 +23,6 @@ class DEIR(DistanceBonus):
     true sₜ₊₁ from a recent novel observation. The memo is r, then hₜ₋₁.
     """
 
-    needs_horizon = True
     saved = ("queue", "queued")
 
     class Options(DistanceBonus.Options):
@@ -39,6 +38,9 @@ class DEIR(DistanceBonus):
         self.memory = EpisodicMemory(context.num_envs, 2 * size, context.horizon)
         room = max(1, MAX_MEMORY_BYTES // context.observations.row_bytes)
         self.queue, self.queued = context.observations.blank(min(self.options.capacity, room)), 0
+
+    def needs_horizon(self, arrivals: Transitions) -> bool:
+        return True
 
     def observe(self, arrivals: Transitions) -> Tensor:
         e, next_e = in_slices(self.embed, arrivals.obs), in_slices(self.embed, arrivals.next_obs)

@@ -57,7 +57,7 @@ class BonusDriver(nn.Module):
     def observe(self, arrivals: Transitions) -> Tensor:
         """The [batch, k] memos of transitions whose steps are numbered."""
         bonus, horizon = self.bonus, self.bonus.context.horizon
-        if bonus.needs_horizon and (arrivals.step == horizon + 1).any():
+        if bonus.needs_horizon(arrivals) and (arrivals.step == horizon + 1).any():
             warnings.warn(
                 f"An episode has passed the horizon of {horizon:,} steps, on which "
                 f"{type(bonus).__name__} depends. Set horizon to the longest episode's length.",

@@ -28,7 +28,6 @@ class ETD(DistanceBonus):
     state's own future from those of the others.
     """
 
-    needs_horizon = True
     saved = ("refreshed",)
 
     class Options(DistanceBonus.Options):
@@ -50,6 +49,9 @@ class ETD(DistanceBonus):
     def points(self, rows: Tensor) -> Tensor:
         """φ, which is μ beside ν."""
         return self.phi(self.embed(rows))
+
+    def needs_horizon(self, arrivals: Transitions) -> bool:
+        return True
 
     def observe(self, arrivals: Transitions) -> NDArray:
         self._refresh()

@@ -23,7 +23,6 @@ MAX_MULTIPLIER, MAX_MEMORY = 5.0, 30_000
 class PseudoCount(Bonus):
     """r = 1/√(the kernel-weighted count of φ(s′)'s nearest neighbours in this episode)."""
 
-    needs_horizon = True
     saved = ("memories", "typical")
 
     class Options(ModelOptions):
@@ -39,6 +38,9 @@ class PseudoCount(Bonus):
         self.memories = np.zeros((num_envs, self.options.features, capacity), np.float32)
         self.typical = np.zeros((num_envs, 2))
         """For each environment, the sum and the number of all neighbours' squared distances."""
+
+    def needs_horizon(self, arrivals: Transitions) -> bool:
+        return True
 
     def observe(self, arrivals: Transitions) -> NDArray:
         features = in_slices(self.embedding, arrivals.next_obs).cpu().numpy()

@@ -15,6 +15,7 @@ from outrider.core.errors import UsageError, unknown
 from outrider.core.failures import as_run_error
 from outrider.core.seeding import MAX_SEED
 from outrider.envs.make import EnvSource
+from outrider.run.progress import Goal
 from outrider.study.config.resolve import AXES, Config, Inspected, resolve
 from outrider.study.start import read_start
 from outrider.study.storage.presentation import (
@@ -41,6 +42,7 @@ class Overrides(Checked):
 
     preset: str | None = None
     steps: Annotated[int | None, BeforeValidator(as_steps)] = None
+    until: Any = None
     set: dict[str, Any] = {}
 
 
@@ -81,6 +83,7 @@ class Member:
     seeds: range
     listing: Listing
     """Its entry in the manifest, which gets the name of its run once that has a folder."""
+    goal: Goal | None
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,8 @@ def _members(
         }
         choices = {key: swept.pop(key, getattr(agent, key)) for key in AXES}
         budgets = (steps, agent.steps, env.steps, entry.steps)
+        untils = (agent.until, env.until, entry.until)
+        goal = next((Goal.parse(until) for until in untils if until is not None), None)
         beside_study = isinstance(env.env, str) and (folder / env.env).is_file()
         env_like = folder / env.env if beside_study else env.env
         resolve_axes = functools.partial(
@@ -181,7 +186,7 @@ def _members(
             published=published,
             thresholds=entry.thresholds | env.thresholds,
         )
-        yield Member(config, range(entry.seed, entry.seed + entry.seeds), listing)
+        yield Member(config, range(entry.seed, entry.seed + entry.seeds), listing, goal)
 
 
 def _resolve(env: Any, given: Mapping[str, Any], **choices: Any) -> Config:

@@ -13,7 +13,6 @@ from outrider.core.errors import RunError, UsageError
 from outrider.core.failures import describe_error
 from outrider.envs.task import Task
 from outrider.run.job import Job, Stopped
-from outrider.run.progress import Goal
 from outrider.study.config.catalogue import is_tabular
 from outrider.study.pools.execution import MAX_THREADS, Pool
 from outrider.study.storage.store import Store
@@ -26,15 +25,13 @@ STEPS_PER_JOB = 20_000_000
 SEEDS_PER_JOB = 4096
 
 
-def make_jobs(
-    work: list[Work], pool: Pool, goal: Goal | None = None, has_callback: bool = False
-) -> list[Job]:
+def make_jobs(work: list[Work], pool: Pool, has_callback: bool = False) -> list[Job]:
     workers = pool.workers
     jobs = []
     # With few configurations, each is split so that every worker has a share.
     shares = workers if sum(len(item.missing) > 0 for item in work) < 4 * workers else 1
     for item in work:
-        config, seeds, run = item.config, item.missing, item.run
+        config, goal, seeds, run = item.config, item.goal, item.missing, item.run
         count = len(seeds)
         if is_tabular(config.settings.learner) and config.task.mdp and not (goal or has_callback):
             needed = max(count * config.steps / STEPS_PER_JOB, count / SEEDS_PER_JOB)

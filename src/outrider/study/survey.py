@@ -26,6 +26,7 @@ class Work:
     """What a plan wants of one configuration."""
 
     config: Config
+    goal: Goal | None
     members: list[Member]
     """The places in the plan that want it."""
     seeds: NDArray
@@ -35,9 +36,7 @@ class Work:
     """What the user should know about how this meets what is stored."""
 
 
-def survey(
-    plan: Plan, store: Store | None, precision: Precision, goal: Goal | None = None
-) -> list[Work]:
+def survey(plan: Plan, store: Store | None, precision: Precision) -> list[Work]:
     """Each distinct configuration once."""
     wanted: dict[str, Work] = {}
     for member in plan.members:
@@ -46,19 +45,24 @@ def survey(
             config = replace(config, settings=_with_precision(config.settings, config, precision))
         run = store.find(config) if store else None
         identity = run.folder.name if run else config.settings.model_dump_json()
-        item = wanted.setdefault(identity, Work(config, [], seeds, run, seeds))
+        item = wanted.setdefault(identity, Work(config, member.goal, [], seeds, run, seeds))
         if item.config.steps != config.steps:
             raise UsageError(
                 f"The study runs one configuration on {config.settings.env} for both "
                 f"{item.config.steps:,} and {config.steps:,} steps, and only the longer run "
                 "would be kept. Use its curves, or give the two a different eval_every."
             )
+        if item.goal != member.goal:
+            raise UsageError(
+                f"The study runs one configuration on {config.settings.env} with two values of "
+                "until, and a run can stop only once. Give the two a different eval_every."
+            )
         item.members.append(member)
         item.missing = item.seeds = np.union1d(item.seeds, seeds)
     work = list(wanted.values())
     for item in work:
         if item.run:
-            item.missing = item.run.missing(item.seeds, item.config.steps, goal)
+            item.missing = item.run.missing(item.seeds, item.config.steps, item.goal)
             _continue(item, item.run, precision)
         elif item.config.inherits:
             item.notes.append(

@@ -131,6 +131,16 @@ class ActorCritic(PolicyNetwork):
             return self._greedy.on_arrays(self.device, obs, memory)
         return self._sample.on_arrays(self.device, obs, self.noise(len(obs), rng), memory)
 
+    def exported(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        if self.spec.settings.eval_greedy:
+            return self.greedy(obs, memory)
+        shape = obs.shape[0], self.spec.actions.n_features
+        if not self.choices:
+            return self.sample(obs, torch.randn(shape), memory)
+        # Infinite noise would outweigh a mask.
+        uniform = torch.rand(shape).clamp(1e-20, 1 - 1e-7)
+        return self.sample(obs, -(-uniform.log()).log(), memory)
+
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The values start afresh, since they were those of other rewards."""
         fresh = ("critic.output.", "value_centre", "value_scale")
