@@ -223,9 +223,8 @@ def test_dance_reads_its_difficulty_from_the_environments_info(train):
         "rollout": 3,
         "steps": 10_000,
     }
-    assert stored(train(Counter, "ppo", "dance", **settings)).curves["bonus"][
-        0, -1
-    ] == pytest.approx(2 / 6, abs=0.01)
+    bonuses = stored(train(Counter, "ppo", "dance", **settings)).curves["bonus"]
+    assert bonuses[0, -1] == pytest.approx(2 / 6, abs=0.01)
 
 
 class Counting(outrider.Bonus):

@@ -83,9 +83,8 @@ def test_reward_free_runs_cannot_tell_rewards_apart_but_log_them(train, learner)
                 gymnasium.make("CartPole-v1"), lambda r: scale * r
             )
 
-        return train(make, learner, "rnd", "integrated", steps=3000, reward_free=True).summary.iloc[
-            0
-        ]
+        result = train(make, learner, "rnd", "integrated", steps=3000, reward_free=True)
+        return result.summary.iloc[0]
 
     plain, negated = run(1), run(-1)
     assert plain.episodes == negated.episodes and plain.final_return == -negated.final_return > 0

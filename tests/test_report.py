@@ -99,9 +99,8 @@ def test_the_page_in_a_browser(folder, browser, width):
         "const slider = document.querySelector('input');"
         "slider.value = 0; slider.dispatchEvent(new Event('input'))"
     )
-    assert (last[1], run(picture)[1]) == ("at step 4,000", "at step 50") and run(picture)[
-        0
-    ] != last[0]
+    first = run(picture)
+    assert (last[1], first[1]) == ("at step 4,000", "at step 50") and first[0] != last[0]
 
 
 @pytest.mark.parametrize(("file_format", "start"), [slow("pdf", b"%PDF"), ("svg", b"<?xml")])

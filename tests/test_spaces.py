@@ -108,11 +108,8 @@ def test_the_scale_of_numbers_changes_neither_cells_nor_inputs(origin, unit, bou
         """On the final grid. The very first observations cannot show the scale."""
         bonus = outrider.make_bonus("novelty", space, spaces.Discrete(2), cells=25)
         zeros = np.zeros((len(points), 1), int)
-        keys = bonus.keys(
-            add_rollout(bonus.new_driver(), points[:, None], zeros, points[:, None], zeros)[
-                0
-            ].next_obs
-        )
+        added, _ = add_rollout(bonus.new_driver(), points[:, None], zeros, points[:, None], zeros)
+        keys = bonus.keys(added.next_obs)
         return keys == keys[:, None]
 
     scaled, usual = origin + unit * clean, share_a_cell(box(0, 1), clean)

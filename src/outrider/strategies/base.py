@@ -69,9 +69,8 @@ class Strategy[A: Agent](Stateful):
         with self.stopwatch.timing("bonus"):
             self.bonus.restart_episodes(rollout.starts[0])
             transitions, bonuses = self.bonus.add(self.distractors(transitions), scored)
-        return transitions, bonuses.cpu().numpy().reshape(
-            rollout.outcomes.shape
-        ) if scored else None
+        shape = rollout.outcomes.shape
+        return transitions, bonuses.cpu().numpy().reshape(shape) if scored else None
 
     def record(self, agent: A, metrics: Metrics) -> None:
         if "loss" in metrics and not metrics["loss"].isfinite():

@@ -68,6 +68,5 @@ def _is_dense(played: Play) -> bool:
     repeated = (actions[1:] == actions[:-1]).all(axis=1) & (played.ages[1:] > 0)
     repeated &= ~played.terminated[1:]  # One crash would outweigh all the rest.
     before, after = rewards[:-1][repeated], rewards[1:][repeated]
-    return (before != after).sum() > 0.75 * len(before) > 0 and np.corrcoef(before, after)[
-        0, 1
-    ] > 0.5
+    mostly_changes = (before != after).sum() > 0.75 * len(before) > 0
+    return mostly_changes and np.corrcoef(before, after)[0, 1] > 0.5

@@ -90,9 +90,8 @@ class RandomPlayer:
         player, space = self.player, self.actions
         masks = np.split(player.mask, np.cumsum(player.choices)[:-1])
         options = [space.np_random.choice(np.flatnonzero(mask)) for mask in masks]
-        return (np.reshape(options, space.shape) + getattr(space, "start", 0)).astype(space.dtype)[
-            ()
-        ]
+        action = np.reshape(options, space.shape) + getattr(space, "start", 0)
+        return action.astype(space.dtype)[()]
 
 
 def play(player: RandomPlayer, steps: int) -> Play:

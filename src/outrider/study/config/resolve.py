@@ -69,38 +69,22 @@ def resolve(
     start_for: Callable[[Task], Start] | None = None,
 ) -> Config:
     """The user's choices outrank the preset's, which outrank the defaults."""
-    given, user_code = dict(given or {}), {}
-    if bonus is not None and not isinstance(bonus, str):
-        user_code["bonus"], bonus = bonus, _name_of(bonus)
-    if learner is not None and (":" in str(learner) or not isinstance(learner, str)):
-        user_code["learner"], learner = _code_and_name(learner)
-    if given.get("encoder") is not None:
-        user_code["encoder"], given["encoder"] = _code_and_name(given["encoder"])
+    given = dict(given or {})
+    learner, bonus, user_code = _by_name(learner, bonus, given)
     catalogue.check_names(learner, bonus, mode, preset)
     named_axes = {axis for axis, name in zip(AXES, (learner, bonus, mode), strict=True) if name}
 
     source = EnvSource.of(env)
     outline = presets.outline(preset, source)
     source = replace(source, args={**outline.env_args, **(env_args or {})})
-    tasks = {} if tasks is None else tasks
     steps = outline.steps if steps is None else as_steps(steps)
     if steps is not None:
         check_range("steps", steps, 1, MAX_STEPS)
-    key = repr((replace(source, args={}), plain_arguments(source)))
-    if key not in tasks:
-        tasks[key] = inspect_task(source), env_fingerprint(source)
-    task, env_code = tasks[key]
     # A paper's settings and a table that was asked for leave nothing for a probe to decide.
-    if not (preset or catalogue.is_tabular(str(learner))):
-        if (key := f"{key} in {steps}") not in tasks:
-            tasks[key] = probed(task, source, steps or MAX_STEPS), env_code
-        task = tasks[key][0]
+    is_probed = not (preset or catalogue.is_tabular(str(learner)))
+    task, env_code = _inspected(source, is_probed, steps, {} if tasks is None else tasks)
 
-    start = start_for(task) if start_for else None
-    if start_for and start and any(".instructions." in name for name in start.weights):
-        # The policy depends on its mission, even if that never changes here.
-        task = replace(task, observation_space=with_missions_read(task.observation_space))
-        start = start_for(task)
+    task, start = _with_start(task, start_for) if start_for else (task, None)
     given |= start.digests if start else {}
     earlier: Any = start and start.trained_with
     if earlier and ":" not in earlier.learner:
@@ -118,11 +102,7 @@ def resolve(
 
     given, bonus_options = _sort_settings(learner, model, bonus, given)
     from_preset = presets.settings(preset, source, learner, bonus, task.limit)
-    suggested = model.defaults(task, bonus, mode)
-    suggested["clip_rewards"] = source.game is not None
-    if task.num_envs and issubclass(model, DeepSettings):
-        suggested |= _for_fixed_envs(model, suggested, task.num_envs)
-    suggested |= from_preset
+    suggested = _defaults(model, source, task, bonus, mode) | from_preset
     if "encoder" in user_code:
         suggested["activation"] = "relu"  # tanh would saturate on features of unknown size
     if earlier:
@@ -131,16 +111,11 @@ def resolve(
     values = {key: value for key, value in suggested.items() if key in model.model_fields} | given
     values |= {"env": source.name, "env_args": plain_arguments(source), "maze": source.maze}
     values |= {"learner": learner, "bonus": bonus, "mode": mode, "env_code": env_code}
-    if "horizon" in from_preset | given and "whole_episodes" not in given:
-        values["whole_episodes"] = False
-    if {"eval_every", "eval_episodes"} & (from_preset | given).keys():
-        values["eval_share"] = given.get("eval_share", 0.0)
+    values |= _implied_by(from_preset, given)
     if bonus == "none":
         values["beta"] = 0.0
     if issubclass(model, DeepSettings):
-        must_count_rooms = given.get("count_rooms") is True
-        values.setdefault("backend", fastest_backend(source, task, must_count_rooms))
-        values.setdefault("count_rooms", has_rooms(source) and values["backend"] != "ale")
+        _choose_backend(values, source, task)
         values |= _bonus_and_code(
             bonus, task, user_code, bonus_options, values.get("bonus_options", {})
         )
@@ -170,6 +145,65 @@ def resolve(
     if isinstance(config.settings, DeepSettings):
         feasibility.check_deep(config.settings, source, task, config.steps)
     return config
+
+
+def _by_name(learner: Any, bonus: Any, given: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The learner's and the bonus's names, and the user's own code. In `given`, an encoder is
+    replaced by its name.
+    """
+    user_code = {}
+    if bonus is not None and not isinstance(bonus, str):
+        user_code["bonus"], bonus = bonus, _name_of(bonus)
+    if learner is not None and (":" in str(learner) or not isinstance(learner, str)):
+        user_code["learner"], learner = _code_and_name(learner)
+    if given.get("encoder") is not None:
+        user_code["encoder"], given["encoder"] = _code_and_name(given["encoder"])
+    return learner, bonus, user_code
+
+
+def _inspected(
+    source: EnvSource, is_probed: bool, steps: int | None, tasks: Inspected
+) -> tuple[Task, str | None]:
+    key = repr((replace(source, args={}), plain_arguments(source)))
+    if key not in tasks:
+        tasks[key] = inspect_task(source), env_fingerprint(source)
+    task, env_code = tasks[key]
+    if is_probed and (key := f"{key} in {steps}") not in tasks:
+        tasks[key] = probed(task, source, steps or MAX_STEPS), env_code
+    return tasks[key]
+
+
+def _with_start(task: Task, start_for: Callable[[Task], Start]) -> tuple[Task, Start]:
+    start = start_for(task)
+    if not any(".instructions." in name for name in start.weights):
+        return task, start
+    # The policy depends on its mission, even if that never changes here.
+    task = replace(task, observation_space=with_missions_read(task.observation_space))
+    return task, start_for(task)
+
+
+def _defaults(
+    model: type[Settings], source: EnvSource, task: Task, bonus: str, mode: str
+) -> dict[str, Any]:
+    chosen = model.defaults(task, bonus, mode) | {"clip_rewards": source.game is not None}
+    if task.num_envs and issubclass(model, DeepSettings):
+        chosen |= _for_fixed_envs(model, chosen, task.num_envs)
+    return chosen
+
+
+def _implied_by(from_preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Whoever says how long or how often to evaluate is taken at their word."""
+    implied: dict[str, Any] = {}
+    if "horizon" in from_preset | given:
+        implied["whole_episodes"] = given.get("whole_episodes", False)
+    if {"eval_every", "eval_episodes"} & (from_preset | given).keys():
+        implied["eval_share"] = given.get("eval_share", 0.0)
+    return implied
+
+
+def _choose_backend(values: dict[str, Any], source: EnvSource, task: Task) -> None:
+    values.setdefault("backend", fastest_backend(source, task, values.get("count_rooms") is True))
+    values.setdefault("count_rooms", has_rooms(source) and values["backend"] != "ale")
 
 
 def _given_names(
