@@ -104,7 +104,7 @@ def test_the_same_command_continues_after_a_signal(unbroken, name, whole_group, 
         )
         assert list(Path().glob("run/runs/*/*/checkpoint.pt"))
 
-    assert start(*COMMAND, "--workers", 1, "--out", "run").wait() == 0
+    assert start(*COMMAND, "--out", "run").wait() == 0
     assert_same_learning("run", unbroken)
 
 
@@ -148,17 +148,18 @@ def test_no_row_is_lost_or_repeated_by_kills_at_random_moments(train):
 
 
 @posix
-def test_a_full_disk_loses_nothing(train, unbroken):
+def test_a_full_disk_loses_nothing(unbroken):
     import resource
 
     def small_files_only():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
-    full = start(*COMMAND, "--workers", 1, "--out", "run", preexec_fn=small_files_only)
+    full = start(*COMMAND, "--out", "run", preexec_fn=small_files_only)
     message = full.communicate()[1]
     assert full.returncode == 1 and "File too large" in message and "Traceback" not in message
     assert not list(Path("run").rglob("*.partial"))
-    assert_same_learning(train(**DEEP, out="run"), unbroken)
+    assert start(*COMMAND, "--out", "run").wait() == 0
+    assert_same_learning("run", unbroken)
 
 
 class Trap:
