@@ -13,7 +13,7 @@ import outrider
 from outrider.envs.finite.mdp import Picture
 from outrider.report.content import gather
 from outrider.report.latex import tabular
-from outrider.report.tables import Table
+from outrider.report.tables import Table, results_table
 from outrider.report.verdicts import verdict
 from outrider.study.storage.store import Store
 
@@ -223,3 +223,34 @@ def test_a_huge_mazes_heatmaps_are_stored_as_they_are_shown(train):
 def test_latex_gets_commands_for_greek_letters_and_guards_other_scripts():
     latex = tabular(Table("results", ["Δ → λ é 中"], []))
     assert r"$\Delta$ $\rightarrow$ $\lambda$ \'{e} \ifdefined\Umathchar 中\else[U+4E2D]" in latex
+
+
+def test_seeds_that_stop_at_different_steps_are_one_agent():
+    agents = [{"label": "Sweep"}, {"label": "Dyna-Q", "learner": "dyna", "bonus": "none"}]
+    study = {"envs": [{"env": "outrider/DeepSea-v0", "args": {"size": 14}}], "agents": agents}
+    study |= {"steps": 3000, "seeds": 5, "until": "return=0.9", "set": {"eval_every": 20}}
+    study["thresholds"] = {"never": {"value": 2}}
+    result = outrider.run_study(study, workers=1, quiet=True)
+    stops = result.summary.query("learner == 'sweep'").steps
+    assert stops.nunique() > 1 and stops.max() < 3000
+
+    (panel,) = gather([Store(result.out)])[0].panels
+    sweep, _ = panel.series
+    assert verdict(panel).startswith("Sweep did best, with steps taken")
+    assert list(sweep.scores("steps")) == list(stops) and set(sweep.scores("never")) == {3000}
+    assert [row[:3] for row in results_table(panel).rows] == [
+        ["Sweep", 5, 3000],
+        ["Dyna-Q", 5, 3000],
+    ]
+    solved = [(stops <= step).mean() for step in sweep.results.curve_steps]
+    assert sweep.bands["success_rate"][0] == pytest.approx(solved)
+    panel.measure = "aulc"
+    assert verdict(panel).startswith("No ranking")
+
+
+def test_a_short_run_that_failed_is_not_taken_for_one_that_stopped_early(train):
+    train("outrider/DeepSea-v0", steps=100, seeds=2, eval_every=20, out="run")
+    train("outrider/DeepSea-v0", steps=5000, until="return=0.9", eval_every=20, out="run")
+    (panel,) = gather([Store(Path("run"))])[0].panels
+    assert [(list(s.results.seeds), s.budget) for s in panel.series] == [([0], 5000), ([1], 100)]
+    assert verdict(panel).startswith("No ranking")

@@ -101,7 +101,7 @@ def _variation(samples: list[NDArray]) -> int:
 def _sample(series: Series, measure: str, steps: tuple[int, int] | None) -> NDArray:
     if steps is None:
         return series.scores(measure)
-    results = next(r for r in series.run.results(["curves"]) if r.steps == series.results.steps)
+    results = series.curves_by_seed()
     window = (results.curve_steps > steps[0]) & (results.curve_steps <= steps[1])
     if measure not in results.curves or not window.any():
         return np.full(len(results.seeds), np.nan)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrider.core.results import Results
+from outrider.report.stopped import as_one
 from outrider.study.aggregates import steps_to_reach
 from outrider.study.statistics import Estimate, mean_band, mean_interval
 from outrider.study.storage.presentation import Listing, Section
@@ -29,22 +30,43 @@ UNFINISHED = Section(
 
 
 class Series:
-    """One configuration at one budget. Its curves are reduced to means and margins."""
+    """One configuration at one budget. Its curves are reduced to means and margins.
 
-    def __init__(self, listing: Listing, run: StoredRun, results: Results):
-        self.listing, self.run, self.results, self.settings = listing, run, results, run.flat
+    It has several `parts`, longest first, if `until` stopped its seeds at different steps.
+    """
+
+    def __init__(self, listing: Listing, run: StoredRun, *parts: Results):
+        self.listing, self.run, self.settings = listing, run, run.flat
+        self.budget = listing.budget if _ran_its_course(listing, parts[0]) else parts[0].steps
         self.agent = listing.agent or _agent_name(run)
         self.detail = ""  # what tells it from another series of the same agent
-        self.solved: dict[str, int] = {}  # for each threshold, how many seeds reached it
-        scores, curves = results.scores, results.curves
-        for name, level in listing.thresholds.items():
-            if level.curve in curves:
-                curve = curves[level.curve]
-                scores[name], reached = steps_to_reach(curve, results.curve_steps, level.value)
-                self.solved[name] = int(reached.sum())
-        scores["step_microseconds"] = 1e6 * scores["train_seconds"] / results.steps
+        self.solved = Counter[str]()  # for each threshold, how many seeds reached it
+        for part in parts:
+            self._add_scores(part)
+        self.results = as_one(parts)
         # Every seed's curves are dropped, since a large study's would not fit in memory.
+        curves = self.results.curves
         self.bands = {name: mean_band(curves.pop(name)) for name in list(curves)}
+
+    def _add_scores(self, part: Results) -> None:
+        for name, level in self.listing.thresholds.items():
+            if level.curve in part.curves:
+                at, reached = steps_to_reach(
+                    part.curves[level.curve], part.curve_steps, level.value
+                )
+                part.scores[name] = np.where(reached, at, self.budget)
+                self.solved[name] += int(reached.sum())
+        part.scores["steps"] = np.full(len(part.seeds), float(part.steps))
+        part.scores["step_microseconds"] = 1e6 * part.scores["train_seconds"] / part.steps
+
+    @property
+    def stopped_early(self) -> bool:
+        return bool(self.scores("steps").min() < self.budget)
+
+    def curves_by_seed(self) -> Results:
+        """Read again from the run folder."""
+        groups = _by_budget(self.listing, self.run.results(["scores", "curves"]))
+        return next(as_one(parts) for parts in groups if parts[0].steps == self.results.steps)
 
     @property
     def source(self) -> str:
@@ -85,6 +107,10 @@ class Panel:
     def is_baseline(self, series: Series) -> bool:
         """With no bonus, one run stands for every β."""
         return self.axis == "beta" and series.settings["bonus"] == "none"
+
+    @property
+    def stopped_early(self) -> bool:
+        return any(series.stopped_early for series in self.series)
 
     @property
     def discounts_alike(self) -> bool:
@@ -137,7 +163,20 @@ def gather(stores: list[Store]) -> list[Chapter]:
 def _series(store: Store, member: Listing) -> list[Series]:
     if (run := store.runs.get(member.run)) is None:
         return []
-    return [Series(member, run, results) for results in run.results(SHOWN)]
+    return [Series(member, run, *parts) for parts in _by_budget(member, run.results(SHOWN))]
+
+
+def _by_budget(listing: Listing, parts: list[Results]) -> list[list[Results]]:
+    planned = [part for part in parts if _ran_its_course(listing, part)]
+    others = [[part] for part in parts if not _ran_its_course(listing, part)]
+    return sorted([planned, *others] if planned else others, key=lambda group: -group[0].steps)
+
+
+def _ran_its_course(listing: Listing, part: Results) -> bool:
+    """Whether these seeds reached the budget, or met `until` before it."""
+    if listing.until and part.steps < listing.budget:
+        return bool(listing.until.is_met_by(part).all())
+    return part.steps == listing.budget
 
 
 def _panels(section: Section, listed: list[Series]) -> list[Panel]:
@@ -185,10 +224,10 @@ def _disambiguate(group: list[Series]) -> None:
         by_agent[series.agent].append(series)
     for alike in by_agent.values():
         keys = distinguishing([[series.run.settings for series in alike]])
-        budgets = {series.results.steps for series in alike}
+        budgets = {series.budget for series in alike}
         for series in alike:
             words = [_format_settings(series, keys)] if keys else []
-            words += [f"{series.results.steps:,} steps"] if len(budgets) > 1 else []
+            words += [f"{series.budget:,} steps"] if len(budgets) > 1 else []
             series.detail = ", ".join(words)
         labels = Counter(series.label for series in alike)
         for series in [series for series in alike if labels[series.label] > 1]:
@@ -200,7 +239,11 @@ def _one_gamma(group: list[Series]) -> bool:
 
 
 def _default_measure(group: list[Series]) -> str:
-    """AULC, unless no agent earned anything: then how much they saw."""
+    """Agents that stop once they have solved the task are ranked by their steps. Others are ranked
+    by AULC or, if none earned anything, by how much they saw.
+    """
+    if any(series.stopped_early for series in group):
+        return "steps" if len(group) > 1 else "final_return"
     discounted = ["aulc"] if _one_gamma(group) else []
     for measure in [*discounted, "final_return", "state_coverage", "table_coverage"]:
         if any(abs(series.estimate(measure).mean) > 0 for series in group):

@@ -38,7 +38,7 @@ def results_table(panel: Panel) -> Table:
     columns: dict[str, list[Any]] = {
         "agent": [series.label for series in panel.series],
         "seeds": [len(series.results.seeds) for series in panel.series],
-        "steps": [series.results.steps for series in panel.series],
+        "budget" if panel.stopped_early else "steps": [series.budget for series in panel.series],
     }
     thresholds = [name for series in panel.series for name in series.solved]
     published = [series.listing.published for series in panel.series]
@@ -48,7 +48,7 @@ def results_table(panel: Panel) -> Table:
     has_success = all(np.isfinite(series.scores("success_rate")).all() for series in panel.series)
     is_shown = {
         "success_rate": has_success,
-        "aulc": panel.discounts_alike and len(panel.series) > 1,
+        "aulc": panel.discounts_alike and len(panel.series) > 1 and not panel.stopped_early,
     }
     for measure in (name for name in measures if name == panel.measure or is_shown.get(name, True)):
         estimates = [series.estimate(measure) for series in panel.series]

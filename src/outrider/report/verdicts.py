@@ -13,7 +13,10 @@ from outrider.study.storage.summary import distinguishing
 
 # Scores are comparable only under the same values of these.
 PROTOCOL = ("gamma", "eval_every", "horizon")
+# These grow for as long as a run goes on.
+TOTALS = ("aulc", "cumulative_reward", "episodes")
 COSTS = (
+    "steps",
     "first_reward_step",
     "train_seconds",
     "step_microseconds",
@@ -27,7 +30,7 @@ def samples(panel: Panel, measure: str) -> dict[str, NDArray]:
 
     def scores(series: Series) -> NDArray:
         # Leaving out the seeds that never found a reward would favour the agent that seldom does.
-        fill = series.results.steps if measure == "first_reward_step" else np.nan
+        fill = series.budget if measure == "first_reward_step" else np.nan
         return np.where(np.isnan(series.scores(measure)), fill, series.scores(measure))
 
     if panel.axis is None:
@@ -74,7 +77,8 @@ def lines(panel: Panel) -> dict[str, list[Series]]:
 def mismatches(panel: Panel) -> list[str]:
     """What makes this panel's scores unlike each other."""
     relevant = PROTOCOL if panel.measure in ("aulc", "final_discounted_return") else ("horizon",)
-    differing = ["steps"] if len({series.results.steps for series in panel.series}) > 1 else []
+    budgets_differ = len({series.budget for series in panel.series}) > 1
+    differing = ["steps"] * (budgets_differ or (panel.stopped_early and panel.measure in TOTALS))
     if panel.axis and len({tuple(map(panel.position, line)) for line in _swept(panel)}) > 1:
         differing.append(f"the values of {panel.axis} that they ran at")
     # Along a sweep of tasks the protocol follows the task, and must agree only at each one.

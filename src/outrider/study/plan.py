@@ -185,6 +185,8 @@ def _members(
             seeds=entry.seeds,
             published=published,
             thresholds=entry.thresholds | env.thresholds,
+            until=goal,
+            budget=config.steps,
         )
         yield Member(config, range(entry.seed, entry.seed + entry.seeds), listing, goal)
 

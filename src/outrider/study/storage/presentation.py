@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from outrider.core.checks import Checked
 from outrider.run.job import FORMAT
+from outrider.run.progress import Goal
 
 # The scores and the curves that a study can name, and what a report calls them.
 MEASURES = {
@@ -22,6 +23,7 @@ MEASURES = {
     "rooms": "rooms found",
     "episode_rooms": "rooms in an episode",
     "episodes": "training episodes",
+    "steps": "steps taken",
     "first_reward_step": "step of first reward",
     "train_seconds": "seconds",
     "step_microseconds": "µs per step",
@@ -92,6 +94,9 @@ class Listing(BaseModel):
     seeds: int = 0
     published: str | None = None
     thresholds: dict[str, Threshold] = {}
+    until: Goal | None = None
+    budget: int = 0
+    """The steps at which a seed ends if `until` has not stopped it."""
 
 
 class Section(Presentation):
