@@ -1,6 +1,7 @@
 """Every timing. On an idle machine: python benchmarks/run.py
 
-Install the peers first: pip install ".[minigrid,sb3]" navix rllte-core sbx-rl
+Install the peers first:
+pip install ".[minigrid,onnx,sb3]" navix onnxruntime rllte-core sb3-contrib sbx-rl
 """
 
 import subprocess
@@ -8,7 +9,7 @@ import sys
 from pathlib import Path
 
 OWN = ("overheads", "interfaces", "sweep")
-BESIDE_PEERS = ("tabular", "deep", "jax_peers", "acting", "bonuses", "atari")
+BESIDE_PEERS = ("tabular", "deep", "jax_peers", "acting", "features", "bonuses", "atari")
 
 for script in OWN + BESIDE_PEERS:
     print(f"\n{script}.py", flush=True)
