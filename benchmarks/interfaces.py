@@ -3,7 +3,8 @@
 Each is timed on a small task and on one ten times larger, on one thread, beside
 Stable-Baselines3 with RLeXplore's bonus where there is one. A cell is seconds, then megabytes:
 the peak of the whole process for the command line, and the rise in the peak for the others.
-In brackets is Outrider's time without its report.
+In brackets is Outrider's time without its report. The command line only adds the time to start,
+so it is timed for each learner without a bonus.
 
 Needs Linux, the extra sb3, and rllte-core. On an idle machine: python benchmarks/interfaces.py
 Words after it choose the rows whose names contain them all.
@@ -168,4 +169,5 @@ if __name__ == "__main__":
             cells = [in_a_fork(python_api, row, size)]
             cells.append(in_a_fork(added_to_sb3, row, size) if in_sb3 and bonus != "none" else "")
             cells.append(in_a_fork(peers, row, size) if has_peer else "")
-            print("|", " | ".join([name, size, command_line(*row, size), *cells]), "|", flush=True)
+            command = command_line(*row, size) if bonus == "none" else ""
+            print("|", " | ".join([name, size, command, *cells]), "|", flush=True)
