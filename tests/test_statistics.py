@@ -92,5 +92,5 @@ def test_too_few_seeds_get_no_bootstrap_interval():
 
 def test_unsolved_runs_count_at_their_budget():
     curves = np.array([[0, 1, 0], [np.nan, 0.2, 0.4], [1, 1, 1]])
-    steps, solved = aggregates.steps_to_reach(curves, np.array([10, 20, 30]), 0.9)
+    steps, solved = aggregates.steps_to_reach(curves, np.array([10, 20, 30]), 0.9, budget=30)
     assert steps.tolist() == [20, 30, 10] and solved.tolist() == [True, False, True]

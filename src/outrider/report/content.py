@@ -51,10 +51,9 @@ class Series:
     def _add_scores(self, part: Results) -> None:
         for name, level in self.listing.thresholds.items():
             if level.curve in part.curves:
-                at, reached = steps_to_reach(
-                    part.curves[level.curve], part.curve_steps, level.value
+                part.scores[name], reached = steps_to_reach(
+                    part.curves[level.curve], part.curve_steps, level.value, self.budget
                 )
-                part.scores[name] = np.where(reached, at, self.budget)
                 self.solved[name] += int(reached.sum())
         part.scores["steps"] = np.full(len(part.seeds), float(part.steps))
         part.scores["step_microseconds"] = 1e6 * part.scores["train_seconds"] / part.steps

@@ -73,10 +73,12 @@ def bootstrap(
     return value, value + (low - value) * share**0.5, value + (high - value) * share**0.5
 
 
-def steps_to_reach(curves: NDArray, steps: NDArray, level: float) -> tuple[NDArray, NDArray]:
+def steps_to_reach(
+    curves: NDArray, steps: NDArray, level: float, budget: int
+) -> tuple[NDArray, NDArray]:
     """When each seed's curve first reached the level, and whether it did. One that never did
-    counts at its budget, since dropping it would flatter the method that fails most.
+    counts at the budget, since dropping it would flatter the method that fails most.
     """
     reached = curves >= level
     solved = reached.sum(axis=1) > 0
-    return np.where(solved, steps[reached.argmax(axis=1)], steps[-1]).astype(float), solved
+    return np.where(solved, steps[reached.argmax(axis=1)], budget).astype(float), solved
