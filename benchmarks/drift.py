@@ -112,6 +112,7 @@ class Goals(gymnasium.Env):
         return self.observe(), self.compute_reward(self.point, self.goal, {}), False, False, {}
 
 
+# Gymnasium cannot read the metadata of a wrapper's class, so each entry point is a function.
 for task in (Drift, Masked, Instructed, Noisy, Drawn, Goals):
     gymnasium.register(
         f"{task.__name__}-v0", lambda size, task=task: task(size), max_episode_steps=100
